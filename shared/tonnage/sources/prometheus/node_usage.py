@@ -13,21 +13,23 @@ from tonnage.sources.prometheus.client import Points, PrometheusClient
 from tonnage.sources.prometheus.labels import HOST, Host, by
 from tonnage.sources.prometheus.machines import Directory, Machine
 from tonnage.sources.prometheus.needs import CPU, MEMORY
-from tonnage.sources.prometheus.promql import Query, Scope, Span, lookback
-from tonnage.sources.prometheus.scraping import ALL_CORES, Ceilings, Scraping
+from tonnage.sources.prometheus.promql import Query, Scope, Span, lookback, one_of
+from tonnage.sources.prometheus.scraping import WHOLE_NODE, Ceilings, Scraping
+from tonnage.sources.prometheus.steady_nodes import Totals, read_steady_nodes
 from tonnage.sources.prometheus.timing import STEP, aligned, offset
 
 OwnSource = Literal["cadvisor", "node_exporter"]
 Figure = Literal["CPU", "memory", "memory peak"]
 
 _BY_HOST: Final = by(*HOST)
-_ROOT: Final = f'id="/",{ALL_CORES}'
 _EXPORTER_CPU: Final = "node_cpu_seconds_total"
 _TOTAL: Final = "node_memory_MemTotal_bytes"
 _AVAILABLE: Final = "node_memory_MemAvailable_bytes"
+# A query through the Kubernetes API goes in the URL.
+_MOST_NAMED_HOSTS: Final = 100
 # Each source's CPU and memory metrics, then the matchers of both. The better source comes first.
 _METRICS: Final[dict[OwnSource, tuple[str, ...]]] = {
-    "cadvisor": (CPU, MEMORY, _ROOT),
+    "cadvisor": (CPU, MEMORY, WHOLE_NODE),
     "node_exporter": (_EXPORTER_CPU, _AVAILABLE),
 }
 
@@ -79,22 +81,52 @@ def read_tallies(
 ) -> list[Tally]:
     steps, shift = aligned(span, STEP)
     directory = Directory(machines)
+    tallies: list[Tally] = []
+    # The sources that are read step by step, with the matchers that confine each.
+    stepped: dict[OwnSource, Sequence[str]] = dict.fromkeys(sources.values(), ())
+    rest = dict(sources)
+    if "cadvisor" in stepped:
+        steady, others = read_steady_nodes(client, span, scraping, ceilings, directory)
+        for node in [node for node in steady if sources.get(node) == "cadvisor"]:
+            tallies += _tallies(node, steady[node])
+            del rest[node]
+        stepped["cadvisor"] = _only([host for hosts in others.values() for host in hosts])
+        if not others:
+            del stepped["cadvisor"]
 
     def read(source: OwnSource, figure: Figure) -> list[Tally]:
         query = Query(f"node {figure}", Host, _text(source, figure, scraping, shift), HOST)
         ceiling = ceilings.cpu if figure == "CPU" else ceilings.memory_bytes
-        rows = client.range(query, steps, STEP)
+        rows = client.range(query, steps, STEP, stepped[source])
         by_node = by_machine(rows, directory, scraping.reach + shift, ceiling)
         return [
             Tally(node, figure, len(values), fsum(values), max(values))
             for node, values in by_node.items()
-            if sources.get(node) == source
+            if rest.get(node) == source
         ]
 
     figures: tuple[Figure, ...] = ("CPU", "memory", "memory peak")
     with client.pool() as pool:
-        reads = [pool.submit(read, s, f) for s in set(sources.values()) for f in figures]
-        return [tally for each in reads for tally in each.result()]
+        reads = [pool.submit(read, s, f) for s in stepped for f in figures]
+        return tallies + [tally for each in reads for tally in each.result()]
+
+
+def _tallies(node: str, totals: Totals) -> list[Tally]:
+    steps = int(totals.cpu_steps)
+    return [
+        Tally(node, "CPU", steps, totals.cpu_total, totals.cpu_peak),
+        Tally(node, "memory", steps, totals.memory_total, totals.memory_peak),
+        Tally(node, "memory peak", steps, totals.memory_total, totals.memory_peak),
+    ]
+
+
+def _only(hosts: Sequence[Host]) -> Sequence[str]:
+    """A matcher for these hosts, if a short one can name them."""
+    for label in HOST:
+        values = {getattr(host, label) for host in hosts}
+        if "" not in values and len(values) <= _MOST_NAMED_HOSTS:
+            return [one_of(label, values)]
+    return ()
 
 
 def by_machine(
@@ -144,7 +176,9 @@ def _text(
 
     def cpu(q: Scope) -> str:
         if source == "cadvisor":
-            used = f"max {_BY_HOST} ({scraping.step_rate(q.metric(CPU, _ROOT), offset(shift))})"
+            used = (
+                f"max {_BY_HOST} ({scraping.step_rate(q.metric(CPU, WHOLE_NODE), offset(shift))})"
+            )
         else:
             used = _exporter_cpu(q, scraping, shift)
         # Prometheus spreads the work of a step that it saw only part of over all of it.
@@ -153,7 +187,7 @@ def _text(
     def used_memory(q: Scope) -> str:
         is_peak = figure == "memory peak"
         if source == "cadvisor":
-            return over_step("max" if is_peak else "avg", q.metric(MEMORY, _ROOT))
+            return over_step("max" if is_peak else "avg", q.metric(MEMORY, WHOLE_NODE))
         available = over_step("min" if is_peak else "avg", q.metric(_AVAILABLE))
         return f"{over_step('max', q.metric(_TOTAL))}\n- {available}"
 

@@ -16,6 +16,7 @@ from tonnage.sources.prometheus.timing import RECENT_SECONDS, STEP, scrape_inter
 
 # cAdvisor can be set to give a row for each core, and one core's would pass for the whole.
 ALL_CORES: Final = 'cpu!~"cpu.+"'
+WHOLE_NODE: Final = f'id="/",{ALL_CORES}'
 # The other rows are the sums for a pod or a node, and the pause container.
 CONTAINERS: Final = ('container!=""', 'container!="POD"', 'exported_container!="POD"', ALL_CORES)
 # Past nodes may have been larger than any present one, so only a figure far beyond is impossible.
@@ -56,6 +57,11 @@ class Ceilings(Struct, frozen=True):
 
     cpu: float
     memory_bytes: float
+
+    @property
+    def cpu_of_a_node(self) -> float:
+        """A container's mean above this is worth a closer look."""
+        return self.cpu / _BEYOND_THE_LARGEST_NODE
 
 
 def ceilings(nodes: Sequence[Node]) -> Ceilings:

@@ -5,7 +5,8 @@ takes Prometheus three times as long. Grouping by `max` makes replicas of a seri
 """
 
 from collections.abc import Callable
-from typing import Final
+from functools import partial
+from typing import Final, Literal
 
 from tonnage.sources.prometheus.labels import HOST, POD_NAME, Cgroup, Host, both, by
 from tonnage.sources.prometheus.needs import CPU, MEMORY
@@ -14,15 +15,24 @@ from tonnage.sources.prometheus.scraping import CONTAINERS, Scraping
 from tonnage.sources.prometheus.timing import STEP, offset
 
 _BY_CGROUP: Final = by(*Cgroup.__struct_fields__)
+# More series than any one container has, so that one number can carry two counts.
+PER_RESET: Final = 10_000
+
+Side = Literal["starts", "ends"]
+_Text = Callable[[str, Scope], str]
 
 
-def _query(name: str, metric: str, text: Callable[[str, Scope], str]) -> Query[Cgroup]:
-    return Query(
-        name,
-        Cgroup,
-        lambda q: f"max {_BY_CGROUP} (\n  {text(q.metric(metric, *CONTAINERS), q)}\n)",
-        (*POD_NAME, "id"),
-    )
+def _grouped(name: str, metric: str, text: _Text) -> Query[Cgroup]:
+    """For a `text` that does its own grouping."""
+    return Query(name, Cgroup, lambda q: text(q.metric(metric, *CONTAINERS), q), (*POD_NAME, "id"))
+
+
+def _query(name: str, metric: str, text: _Text) -> Query[Cgroup]:
+    return _grouped(name, metric, lambda m, q: f"max {_BY_CGROUP} (\n  {text(m, q)}\n)")
+
+
+def _over_window(grouping: str, function: str, m: str, q: Scope) -> str:
+    return f"{grouping} {_BY_CGROUP} ({function}({m}[{q.window}]))"
 
 
 def by_bucket(name: str, function: str, metric: str, width: float) -> Query[Cgroup]:
@@ -49,14 +59,22 @@ def young_cpu(scraping: Scraping) -> Query[Cgroup]:
     return _query("CPU of new containers", CPU, text)
 
 
-def beginnings(metric: str, step: float, interval: float) -> Query[Cgroup]:
-    """Counted back from the end of a series' first step, by the samples in that step."""
+def edge(metric: str, side: Side, step: float, interval: float, shift: float) -> Query[Cgroup]:
+    """When a series' first or last sample was taken, by its outermost step and the samples in it.
+
+    An operator inside a subquery takes longer than all the rest of it, so there is only one.
+    """
+    spacing = min(interval, step)
 
     def text(m: str, q: Scope) -> str:
-        since = f"(count_over_time({m}[{lookback(step)}]) - 1) * {interval:g}"
-        return f"min_over_time((time() - {since})[{q.window}:{duration(step)}])"
+        samples = f"count_over_time({m}[{lookback(step)}]{offset(shift)})"
+        time, unit, correction = f"time() / {spacing:g}", spacing, step + shift
+        if side == "starts":
+            time, unit, correction = f"time() / -{spacing:g}", -spacing, shift - spacing
+        outermost = f"max_over_time(({samples} + {time})[{q.window}:{duration(step)}])"
+        return f"max {_BY_CGROUP} (\n  {outermost}\n) * {unit:g} - {correction:.3f}"
 
-    return _query("container starts", metric, text)
+    return _grouped(f"container {side}", metric, text)
 
 
 def fullest_steps(step: float) -> Query[Cgroup]:
@@ -70,8 +88,34 @@ def fullest_steps(step: float) -> Query[Cgroup]:
     return _query("containers' own intervals", CPU, text)
 
 
-MEMORY_PEAK: Final = _query("memory peak", MEMORY, lambda m, q: f"max_over_time({m}[{q.window}])")
-CPU_RESETS: Final = _query("CPU resets", CPU, lambda m, q: f"resets({m}[{q.window}]) > 0")
+CPU_INCREASE: Final = _grouped("CPU increase", CPU, partial(_over_window, "max", "increase"))
+# Where a series begins or ends, `increase` guesses at the work before and after it.
+CPU_RISE: Final = _grouped(
+    "CPU rise",
+    CPU,
+    lambda m, q: (
+        f"{_over_window('max', 'max_over_time', m, q)}\n"
+        f"- {_over_window('min', 'min_over_time', m, q)}"
+    ),
+)
+CPU_ODDITIES: Final = _grouped(
+    "CPU resets and doubles",
+    CPU,
+    lambda m, q: f"sum {_BY_CGROUP} (resets({m}[{q.window}]) * {PER_RESET} + 1) > 1",
+)
+MEMORY_PEAK: Final = _grouped("memory peak", MEMORY, partial(_over_window, "max", "max_over_time"))
+MEMORY_MEAN: Final = _grouped("memory mean", MEMORY, partial(_over_window, "max", "avg_over_time"))
+POOLED_MEMORY_MEAN: Final = _grouped(
+    "memory mean of doubles",
+    MEMORY,
+    lambda m, q: (
+        f"{_over_window('sum', 'sum_over_time', m, q)}\n"
+        f"/ {_over_window('sum', 'count_over_time', m, q)}"
+    ),
+)
+NEGATIVE_MEMORY: Final = _query(
+    "negative memory", MEMORY, lambda m, q: f"min_over_time({m}[{q.window}]) < 0"
+)
 
 
 def summed_peaks(

@@ -1,0 +1,112 @@
+"""A counter goes on rising while nothing scrapes it, and that work belongs to the whole time."""
+
+import pytest
+
+from tests.prometheus.scenarios import by_name, relabelled, scenario
+from tests.support.cluster import CPU, MEMORY, Container
+
+APP = Container("app", 2, 4, 0.4, 1)
+# Hours before the end: when the pod ran, and when nothing was scraped.
+OUTAGES = {
+    "at the end of the window": ((24, 0), (1.75, 0.5)),
+    "at the start of the window": ((24, 0), (23.5, 22.25)),
+    "just after the pod began": ((5.5, 0), (5.25, 4.25)),
+    "across two buckets, which are all that it has": ((3.5, 0), (3, 1)),
+    "in a pod that is younger than one bucket": ((1.9, 0), (1.5, 0.6)),
+    "for most of the window": ((24, 0), (23, 1)),
+}
+
+
+def without_scrapes(cluster, since, until):
+    def change(series):
+        kept = [(t, v) for t, v in series.samples if not until < (cluster.end - t) / 3600 < since]
+        return [series._replace(samples=kept) if series.name in (CPU, MEMORY) else series]
+
+    cluster.rewrite(change)
+
+
+def with_outages(interval, jobs):
+    """One pod for each outage, named by its place in the list."""
+
+    @scenario(interval=interval)
+    def build(cluster):
+        done = cluster.series
+        for number, (life, outage) in enumerate(OUTAGES.values()):
+            cluster.series = []
+            cluster.pod("x", f"p{number}", "a", APP, life=life)
+            without_scrapes(cluster, *outage)
+            done += cluster.series
+        cluster.series = [relabelled(series, job=job) for series in done for job in jobs]
+
+    return build
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [with_outages(60, "a"), with_outages(300, "a"), with_outages(300, "ab")],
+    ids=["every minute", "every five minutes", "by two jobs"],
+)
+def test_an_outage_anywhere_in_a_pods_life_leaves_its_mean_as_it_was(store, cluster):
+    rows = by_name(cluster.result(store).workloads)
+    cpu = {where: rows[f"p{number}"].cpu_usage for number, where in enumerate(OUTAGES)}
+    assert cpu == pytest.approx(dict.fromkeys(OUTAGES, 0.4), rel=0.01)
+    assert {row.memory_usage_gib for row in rows.values()} == {1}
+
+
+@scenario()
+def a_long_outage(cluster):
+    cluster.deployment("x", "web", ["a"], APP)
+    without_scrapes(cluster, 22, 2)
+
+
+def test_time_without_scrapes_is_not_history_to_right_size_by(store):
+    result = a_long_outage.result(store)
+    assert result.rightsizing == []
+    assert "short_history" in {notice.code for notice in result.warnings}
+
+
+def ended_runs(cluster):
+    """Each pod's container ran once, some hours ago, and has not started again."""
+    for minutes in (5, 10, 30):
+        pod = cluster.pod("x", f"ran-{minutes}", "a", Container("app", 2, 4))
+        cluster.usage(pod, "a", APP, (9 + minutes / 60, 9))
+    pod = cluster.pod("x", "then-unseen", "a", Container("app", 2, 4))
+    cluster.usage(pod, "a", APP, (18, 12.25))
+    without_scrapes(cluster, 13.5, 12.5)
+
+
+@pytest.mark.parametrize("cluster", [scenario(interval=s)(ended_runs) for s in (60, 300)])
+def test_a_run_that_has_ended_uses_what_it_used_between_its_samples(store, cluster):
+    rows = cluster.result(store).workloads
+    assert [row.cpu_usage for row in rows] == pytest.approx([0.4] * 4, rel=0.01)
+
+
+@scenario()
+def one_negative_sample(cluster):
+    used = Container("app", 2, 4, 0.4, lambda ago: -20 if ago == 7 else 1)
+    cluster.pod("x", "web", "a", used)
+
+
+def test_a_negative_sample_too_small_to_make_a_mean_negative_is_left_out(store):
+    (row,) = one_negative_sample.result(store).workloads
+    assert row.memory_usage_gib == 1
+
+
+@scenario()
+def renamed_job(cluster):
+    def change(series):
+        halves = {"old": series.samples[:73], "new": series.samples[73:]}
+        return [relabelled(series._replace(samples=s), job=job) for job, s in halves.items()]
+
+    def level(ago):
+        return 2 if ago >= 18 else 1
+
+    cluster.pod("x", "web", "a", Container("app", 2, 4, level, level))
+    cluster.cgroup(level, level, id="/", node="a")
+    cluster.rewrite(change)
+
+
+def test_a_container_or_node_whose_series_is_replaced_has_the_mean_of_both_by_their_time(store):
+    result = renamed_job.result(store)
+    for row in (*result.workloads, *result.nodes):
+        assert (row.cpu_usage, row.memory_usage_gib) == pytest.approx((1.25, 1.25), rel=0.01)
