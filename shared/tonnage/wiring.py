@@ -4,8 +4,9 @@ import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Annotated, Final, Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -63,11 +64,18 @@ class LocalHost(NamedTuple):
     blobs: "FolderBlobs"
 
 
+# A worker's timeout in both stacks, and the part of it that is kept for saving a job's state.
+_FUNCTION_SECONDS: Final = 540
+_SECONDS_TO_REPORT: Final = 30
+
+
 def tuning_from(environment: Mapping[str, str], *, on_one_machine: bool) -> Tuning:
     names = {field: f"TONNAGE_{field.upper()}" for field in Tuning.__struct_fields__}
-    place = {"allow_loopback": on_one_machine} | (
-        {"in_private_network": True} if on_one_machine else {}
-    )
+    place: dict[str, object] = {"allow_loopback": on_one_machine}
+    if on_one_machine:
+        place |= {"in_private_network": True, "source_seconds": inf}
+    else:
+        place["source_seconds"] = _FUNCTION_SECONDS - _SECONDS_TO_REPORT
     given = {field: environment[name] for field, name in names.items() if environment.get(name)}
     try:
         return msgspec.convert(given | place, Tuning, strict=False)

@@ -7,6 +7,7 @@ from infra.template import TEMPLATE
 from tests.support.roles import Roles, as_list, secret_arn
 from tests.support.stack import Template
 from tonnage.hosts import cors as own_cors
+from tonnage.wiring import tuning_from
 
 JWT = {"JwtIssuer": "https://login.example.com", "JwtAudience": "portal,cli"}
 SOURCE_READERS = "sync gpu_scan accrue discover"
@@ -108,6 +109,7 @@ def test_every_worker_takes_one_message_and_finishes_before_it_is_delivered_agai
         assert event["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
         assert worker["RecursiveLoop"] == "Allow"
         assert 8 * 60 < worker["Timeout"] < queue["VisibilityTimeout"]
+        assert tuning_from({}, on_one_machine=False).source_seconds <= worker["Timeout"] - 30
         assert queue["RedrivePolicy"]["maxReceiveCount"] == 20
 
 

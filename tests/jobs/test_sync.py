@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -110,6 +111,35 @@ def test_a_failed_sync_names_its_cause_and_leaves_the_last_snapshot(local, reply
     view = local.get(cluster)
     assert (view["cost"], view["last_error"]["job_id"]) == (575.24, job["id"])
     assert TOKEN not in f"{job}{view}{caplog.text}"
+
+
+def test_a_source_that_outlasts_every_worker_is_named_and_no_worker_is_lost(local):
+    done = threading.Event()
+    local.services.tuning = Tuning(allow_loopback=True, source_seconds=0.05)
+    with serve(lambda _: done.wait() and None) as source, mock.patch("time.sleep"):
+        cluster = cluster_on(local, source.url)
+        local.upload(cluster)
+        job = sync(local, cluster)
+        done.set()
+    assert (job["status"], job["error"]["code"]) == ("failed", "source_too_slow")
+    assert f"{source.url} timed out" in job["error"]["message"]
+    assert local.get(cluster)["cost"] == 575.24
+
+
+def test_a_shard_that_runs_out_of_one_workers_time_is_read_by_the_next(local):
+    api, done, asked = FakeOpenCost([container("web-1")], [node("a")]), threading.Event(), []
+
+    def stalling_once(request):
+        asked.append(request.params.get("window"))
+        return done.wait() and None if len(asked) == 6 else api(request)
+
+    local.services.tuning = Tuning(allow_loopback=True, source_seconds=2)
+    with serve(stalling_once) as source, mock.patch("time.sleep"):
+        cluster = cluster_on(local, source.url, "opencost")
+        job = sync(local, cluster)
+        done.set()
+    assert (job["status"], job["error"], local.get(cluster)["cost"]) == ("succeeded", None, 140.16)
+    assert asked[6] == asked[5] not in asked[:5]
 
 
 def test_an_empty_store_is_a_failure_that_names_the_metric(local):

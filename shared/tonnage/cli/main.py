@@ -39,7 +39,7 @@ def _run(arguments: list[str]) -> None:
     # Commands make millions of objects and few cycles, and collecting every 700 takes a third of a
     # large sync. A server keeps the default: a refused upload's traceback holds the whole file.
     if not {"serve", "--serve"} & set(arguments):
-        gc.set_threshold(200_000)
+        gc.set_threshold(2_000_000)
         atexit.register(gc.freeze)
     # Loading only the command asked for keeps start-up the same however many there are.
     app = app_with([name for name in arguments[:1] if name in COMMANDS] or COMMANDS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from math import inf
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -25,6 +26,8 @@ class Tuning(Struct, frozen=True, kw_only=True):
     allow_loopback: bool = False
     # Whether private addresses are worth trying: in a VPC, or on a machine of the user's.
     in_private_network: bool = False
+    # How long one worker may wait on a source. A function that is killed cannot say why.
+    source_seconds: float = inf
     look_for_sources: bool = True
     instance_refresh_minutes: Annotated[int, Meta(ge=5)] = 60
     # The share of the list price that a Savings Plan is taken to pay where its rate is unknown.

@@ -14,7 +14,7 @@ from tonnage.model.accounts import Account, Cloud
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import ConflictError, SourceError, TransientError
 from tonnage.model.sources import Credentials
-from tonnage.sources.connection import CloudIdentity, Connection, connect
+from tonnage.sources.connection import CloudIdentity, Connection, Limits, connect
 from tonnage.sources.private.proxied import through
 from tonnage.sources.private.ways import Advising, Vantage
 from tonnage.storage.records import check_format
@@ -70,7 +70,11 @@ def open_source(services: Services, cluster: Cluster) -> Iterator[Connection]:
         return
     credentials, identity = credentials_of(services, cluster), identity_of(services, cluster)
     with connect(
-        source, credentials, allow_loopback=tuning.allow_loopback, identity=identity
+        source,
+        credentials,
+        allow_loopback=tuning.allow_loopback,
+        identity=identity,
+        limits=_limits(services),
     ) as direct:
         yield Advising(
             direct, source, vantage._replace(has_credentials=credentials != Credentials())
@@ -80,7 +84,12 @@ def open_source(services: Services, cluster: Cluster) -> Iterator[Connection]:
 def open_cluster_api(services: Services, cluster: Cluster) -> AbstractContextManager["KubeClient"]:
     from tonnage.sources.kubernetes import open_kube
 
-    return open_kube(_kube_config(services, cluster), allow_loopback=services.tuning.allow_loopback)
+    config, allow_loopback = _kube_config(services, cluster), services.tuning.allow_loopback
+    return open_kube(config, allow_loopback=allow_loopback, limits=_limits(services))
+
+
+def _limits(services: Services) -> Limits:
+    return Limits(total_seconds=services.tuning.source_seconds)
 
 
 def check_kube_access(cluster: Cluster) -> None:

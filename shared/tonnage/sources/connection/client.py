@@ -30,6 +30,7 @@ class HttpConnection:
         self._transport = transport
         self._authorize = authorize
         self._limits = limits
+        self._closes_at = time.monotonic() + limits.total_seconds
 
     def request(self, method: Method, path: str, params: Mapping[str, str]) -> bytes:
         # SigV4 signs a space as %20, never as +.
@@ -48,11 +49,17 @@ class HttpConnection:
 
     def _attempt(self, method: Method, url: str, body: bytes) -> bytes:
         secret = self._authorize(method, url, body)
-        deadline = time.monotonic() + self._limits.reply_seconds
+        now = time.monotonic()
+        deadline = min(now + self._limits.reply_seconds, self._closes_at)
+        if deadline <= now:
+            raise self._too_slow()
         try:
-            with closing(self._send(self._request(method, url, body, secret))) as response:
+            request = self._request(method, url, body, secret, deadline - now)
+            with closing(self._send(request)) as response:
                 content = read_body(response, str(self._url), self._limits.reply_bytes, deadline)
         except httpx.TransportError as error:
+            if isinstance(error, httpx.ReadTimeout) and deadline == self._closes_at:
+                raise self._too_slow() from None
             # Not chained: httpx's errors can quote headers.
             raise self._failure(error) from None
         if not response.is_success:
@@ -61,11 +68,11 @@ class HttpConnection:
         return content
 
     def _request(
-        self, method: Method, url: str, body: bytes, secret: Mapping[str, str]
+        self, method: Method, url: str, body: bytes, secret: Mapping[str, str], seconds: float
     ) -> httpx.Request:
         headers = httpx.Headers(_HEADERS | _FORM if method == "POST" else _HEADERS)
         headers.update(secret)
-        timeout = httpx.Timeout(self._limits.reply_seconds, connect=self._limits.connect_seconds)
+        timeout = httpx.Timeout(seconds, connect=self._limits.connect_seconds)
         try:
             return httpx.Request(
                 method,
@@ -98,6 +105,15 @@ class HttpConnection:
         if isinstance(error, httpx.ConnectError):
             return self._unreachable(str(error).rpartition("] ")[2])
         return self._unreachable("it closed the connection without an HTTP reply")
+
+    def _too_slow(self) -> TransientError:
+        """The next worker goes on from the last stored part, with all of its own time."""
+        return TransientError(
+            "source_too_slow",
+            f"{self._url} timed out: one part of the read took more than the "
+            f"{self._limits.total_seconds:g} s that a worker has; try a shorter window, give the "
+            "server more resources, or use `tonnage collect`, which has no such limit",
+        )
 
     def _unreachable(self, cause: str) -> SourceError:
         return SourceError(

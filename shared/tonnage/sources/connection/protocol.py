@@ -1,6 +1,7 @@
 """What a reader needs of a connection."""
 
 from collections.abc import Mapping
+from math import inf
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -40,6 +41,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     connect_seconds: float = 10.0
     # Past Prometheus's own two minutes, so that it can say what took so long.
     reply_seconds: float = 130.0
+    # For all requests together, from the time that the connection is opened.
+    total_seconds: float = inf
     # After decompression. A few replies are decoded at once, in a function's memory.
     reply_bytes: int = 128 * MIB
     # One for each retry of a busy or failing server.

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from math import isfinite
 from operator import itemgetter
-from threading import BoundedSemaphore
+from threading import BoundedSemaphore, Lock
 from typing import Final, Literal
 
 import msgspec
@@ -46,7 +46,7 @@ class PrometheusClient:
         self._connection = connection
         self._selector = parse_selector(selector)
         self._on_query = on_query
-        self._turn = BoundedSemaphore(AT_A_TIME)
+        self._slots, self._line = BoundedSemaphore(AT_A_TIME), Lock()
         self._options: Mapping[str, str] = _OPTIONS
         self._warnings: set[str] = set()
 
@@ -151,6 +151,16 @@ class PrometheusClient:
             return ask(times)
         return []
 
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A semaphore alone lets a thread take back its slot, and the slowest query can go last."""
+        with self._line:
+            self._slots.acquire()
+        try:
+            yield
+        finally:
+            self._slots.release()
+
     def _ask(
         self,
         name: str,
@@ -161,7 +171,7 @@ class PrometheusClient:
     ) -> Data:
         options = self._options
         try:
-            with self._turn:
+            with self._turn():
                 body = self._connection.request(method, path, {**params, **options})
         except HttpRefusal as error:
             if error.status != 400 or not any(option.encode() in error.body for option in options):

@@ -29,7 +29,8 @@ from tonnage.sources.prometheus.usage import UsageReader
 
 # A shard passes over this many samples up to nine times: 90 s at 3 million a second.
 SAMPLES_A_SHARD: Final = 30_000_000
-SERIES_A_SHARD: Final = 10_000
+# Each of a shard's queries matches every pod's name, which in smaller shards adds a fifth.
+SERIES_A_SHARD: Final = 40_000
 NODE_POINTS_A_SHARD: Final = 500_000
 # A stretch of time passes once over ReplicaSets and Jobs, of which there can be several to a pod.
 _OWNER_SAMPLES_A_SHARD: Final = 3 * SAMPLES_A_SHARD
