@@ -4,10 +4,13 @@ The invented clusters have Deployments of 3 pods, 30 pods to a node, and a day o
 apart, with cAdvisor's row for each whole node. A 24-hour sync of 1,000 workloads is timed as a
 whole process, start-up included, against four plain usage queries sent one after another to the
 same server: the CPU 95th percentile and increase, and the memory mean and peak, each for every
-container's series, with no grouping, fetched in full and not decoded. The two take turns, and each
-has its best of five. The sync starts from compiled bytecode, as an installed copy does. Queries
-are counted by the server. The same sync is then run on 30,000 pods, best of two. Writing the
-samples takes a few minutes the first time; they are kept under build/.
+container's series, with no grouping, fetched in full and not decoded. The same sync is run on
+30,000 pods. All three take turns, and each has its best time. The sync starts from compiled
+bytecode, as an installed copy does. Queries are counted by the server.
+
+A sync asks more when containers began or ended in the window, so it is also timed, with no target,
+on a day in which half of the workloads were rolled out. Writing the samples takes a few minutes the
+first time; they are kept under build/.
 """
 
 import re
@@ -17,7 +20,7 @@ from typing import Final
 
 import httpx
 
-from benchmarks.measure import TONNAGE, Target, best_of, measure
+from benchmarks.measure import TONNAGE, Target, measure
 from benchmarks.sync_cluster import END, blocks
 from tests.support.cluster import CPU, MEMORY
 from tests.support.prometheus import serving_blocks
@@ -26,9 +29,8 @@ WORKLOADS: Final = 1_000
 GROWTH: Final = 10
 _ROUNDS: Final = 5
 _CONTAINERS: Final = '{container!="",container!="POD"}'
-_RATE: Final = f"rate({CPU}{_CONTAINERS}[10m])"
-_GROUPED_RATE: Final = f"max by (namespace, pod, container) ({_RATE})"
-_OTHER_QUERIES: Final = (
+_PLAIN_QUERIES: Final = (
+    f"quantile_over_time(0.95, rate({CPU}{_CONTAINERS}[10m])[24h:5m])",
     f"increase({CPU}{_CONTAINERS}[24h])",
     f"avg_over_time({MEMORY}{_CONTAINERS}[24h])",
     f"max_over_time({MEMORY}{_CONTAINERS}[24h])",
@@ -37,27 +39,37 @@ _REQUESTS: Final = re.compile(r'^prometheus_http_requests_total\{.*"/api/v1/.*\}
 
 
 def run() -> list[Target]:
-    with (
-        serving_blocks(blocks(WORKLOADS)) as url,
-        httpx.Client(base_url=url, trust_env=False, timeout=120) as http,
-    ):
-        measure(_sync(url))
-        queries = sum(map(int, _REQUESTS.findall(http.get("/metrics").text)))
-        rounds = [
-            (_seconds(http, _RATE), _seconds(http, _GROUPED_RATE), measure(_sync(url)).seconds)
-            for _ in range(_ROUNDS)
-        ]
-    plain, grouped, small = map(min, zip(*rounds, strict=True))
+    folders = blocks(WORKLOADS), blocks(WORKLOADS * GROWTH), blocks(WORKLOADS, rollouts=True)
+    with serving_blocks(folders[0]) as url, serving_blocks(folders[1]) as large_url:
+        queries = _queries(url)
+        rounds = [(_best_times(url), measure(_sync(large_url))) for _ in range(_ROUNDS)]
+    plain, small = map(min, zip(*(times for times, _ in rounds), strict=True))
+    large, peak_mb = min(run.seconds for _, run in rounds), max(run.peak_mb for _, run in rounds)
     print(f"four plain queries {plain:.2f} s, a sync of 3,000 pods {small:.2f} s")
-    print(f"the four with CPU grouped by container at each step {grouped:.2f} s")
-    with serving_blocks(blocks(WORKLOADS * GROWTH)) as url:
-        (large,) = best_of({"a sync of 30,000 pods": _sync(url)}, rounds=2).values()
+    print(f"a sync of 30,000 pods {large:.2f} s")
+    with serving_blocks(folders[2]) as url:
+        more = _queries(url)
+        four, sync = _best_times(url, _ROUNDS)
+    print(f"with rollouts: {more} queries in {sync:.2f} s, {sync / four:.2f} × the four")
     return [
         Target("queries for 1,000 workloads", queries, 60, ""),
         Target("time against four plain queries", small / plain, 3, "×"),
-        Target("peak memory for 30,000 pods", large.peak_mb, 1000, "MB"),
-        Target("time against a tenth of the pods", large.seconds / small, GROWTH, "×"),
+        Target("peak memory for 30,000 pods", peak_mb, 1000, "MB"),
+        Target("time against a tenth of the pods", large / small, GROWTH, "×"),
     ]
+
+
+def _queries(url: str) -> int:
+    """Those of a sync, on a server that has had no others."""
+    measure(_sync(url))
+    return sum(map(int, _REQUESTS.findall(httpx.get(f"{url}/metrics", trust_env=False).text)))
+
+
+def _best_times(url: str, turns: int = 2) -> tuple[float, float]:
+    """Of the four plain queries, and of a sync."""
+    with httpx.Client(base_url=url, trust_env=False, timeout=120) as http:
+        times = [(_plain_seconds(http), measure(_sync(url)).seconds) for _ in range(turns)]
+    return min(plain for plain, _ in times), min(sync for _, sync in times)
 
 
 def _sync(url: str) -> list[str]:
@@ -76,8 +88,8 @@ def _sync(url: str) -> list[str]:
     ]
 
 
-def _seconds(http: httpx.Client, rate: str) -> float:
+def _plain_seconds(http: httpx.Client) -> float:
     started = time.perf_counter()
-    for query in (f"quantile_over_time(0.95, {rate}[24h:5m])", *_OTHER_QUERIES):
+    for query in _PLAIN_QUERIES:
         http.post("/api/v1/query", data={"query": query, "time": str(END)}).raise_for_status()
     return time.perf_counter() - started

@@ -4,6 +4,7 @@ import hashlib
 import random
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -21,22 +22,23 @@ _READ_ALL_DAY: Final = (CPU, MEMORY, "_owner", "kube_node_info")
 _LAST_HOUR: Final = 12
 
 
-def blocks(workloads: int) -> Path:
+def blocks(workloads: int, *, rollouts: bool = False) -> Path:
     """The folder, which is written again whenever the code that fills it changes."""
     code = Path(__file__).read_bytes() + Path(builder.__file__).read_bytes()
-    folder = _BUILD / f"prometheus-{workloads}-{hashlib.sha256(code).hexdigest()[:8]}"
+    kind = f"prometheus-{'rollouts-' * rollouts}{workloads}"
+    folder = _BUILD / f"{kind}-{hashlib.sha256(code).hexdigest()[:8]}"
     if not folder.exists():
         print(f"writing a day of {workloads * REPLICAS:,} pods, once", flush=True)
-        for stale in _BUILD.glob(f"prometheus-{workloads}-*"):
+        for stale in _BUILD.glob(f"{kind}-*"):
             shutil.rmtree(stale)
         unfinished = folder.with_suffix(".unfinished")
         unfinished.mkdir(parents=True)
-        backfill(map(_trimmed, _series(workloads)), unfinished)
+        backfill(map(_trimmed, _series(workloads, rollouts)), unfinished)
         unfinished.rename(folder)
     return folder
 
 
-def _series(workloads: int) -> Iterator[Series]:
+def _series(workloads: int, rollouts: bool) -> Iterator[Series]:
     chance = random.Random(1)
     cluster = Cluster(END)
     nodes = [f"node-{number}" for number in range(workloads * REPLICAS // _PODS_A_NODE)]
@@ -51,7 +53,13 @@ def _series(workloads: int) -> Iterator[Series]:
         cpu, memory = chance.uniform(0.02, 0.6), chance.uniform(0.1, 1.3)
         container = Container(cpu_used=around(cpu, 10), memory_used=around(memory, 18))
         namespace = f"team-{number // _WORKLOADS_A_NAMESPACE}"
-        cluster.deployment(namespace, f"app-{number}", chance.sample(nodes, REPLICAS), container)
+        deploy = partial(cluster.deployment, namespace, f"app-{number}")
+        if rollouts and number % 2:
+            ago = chance.uniform(0.1, 23.9)
+            deploy(chance.sample(nodes, REPLICAS), container, life=(24, ago), revision="old")
+            deploy(chance.sample(nodes, REPLICAS), container, life=(ago, 0))
+        else:
+            deploy(chance.sample(nodes, REPLICAS), container)
         yield from cluster.series
         cluster.series.clear()
 

@@ -1,37 +1,34 @@
-"""A node's own usage: from cAdvisor's row for the whole machine, or from node-exporter."""
+"""A node's own usage, added up over five-minute steps."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from math import fsum
-from typing import Final, Literal
+from math import fsum, inf
+from typing import Final, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tonnage.model.inventory import Node
 from tonnage.sources.prometheus.client import Points, PrometheusClient
-from tonnage.sources.prometheus.labels import HOST, Host, by
+from tonnage.sources.prometheus.labels import HOST, Host
 from tonnage.sources.prometheus.machines import Directory, Machine
-from tonnage.sources.prometheus.needs import CPU, MEMORY
-from tonnage.sources.prometheus.promql import Query, Scope, Span, lookback, one_of
+from tonnage.sources.prometheus.needs import CPU
+from tonnage.sources.prometheus.node_sources import Figure, OwnSource, by_step
+from tonnage.sources.prometheus.promql import Query, Span, one_of
+from tonnage.sources.prometheus.repair import step_rates
 from tonnage.sources.prometheus.scraping import WHOLE_NODE, Ceilings, Scraping
 from tonnage.sources.prometheus.steady_nodes import Totals, read_steady_nodes
-from tonnage.sources.prometheus.timing import STEP, aligned, offset
+from tonnage.sources.prometheus.timing import STEP, aligned
 
-OwnSource = Literal["cadvisor", "node_exporter"]
-Figure = Literal["CPU", "memory", "memory peak"]
+Rows = list[tuple[Host, Points]]
 
-_BY_HOST: Final = by(*HOST)
-_EXPORTER_CPU: Final = "node_cpu_seconds_total"
-_TOTAL: Final = "node_memory_MemTotal_bytes"
-_AVAILABLE: Final = "node_memory_MemAvailable_bytes"
 # A query through the Kubernetes API goes in the URL.
 _MOST_NAMED_HOSTS: Final = 100
-# Each source's CPU and memory metrics, then the matchers of both. The better source comes first.
-_METRICS: Final[dict[OwnSource, tuple[str, ...]]] = {
-    "cadvisor": (CPU, MEMORY, WHOLE_NODE),
-    "node_exporter": (_EXPORTER_CPU, _AVAILABLE),
-}
+# Uneven timestamps can make a full node seem to use somewhat more cores than it has.
+_BEYOND_ITS_CORES: Final = 2
+_SAMPLES: Final = Query(
+    "doubtful node samples", Host, lambda q: f"{q.metric(CPU, WHOLE_NODE)}[{q.window}]", HOST
+)
 
 
 class Tally(Struct, array_like=True):
@@ -44,71 +41,87 @@ class Tally(Struct, array_like=True):
     peak: float
 
 
-def read_reporting_hosts(client: PrometheusClient, recent: Span) -> dict[OwnSource, list[Host]]:
-    def query(source: OwnSource) -> Query[Host]:
-        cpu, memory, *matchers = _METRICS[source]
-        return Query(
-            f"nodes in {source}",
-            Host,
-            lambda q: " and ".join(
-                f"max {_BY_HOST} (count_over_time({q.metric(metric, *matchers)}[{q.window}]))"
-                for metric in (memory, cpu)
-            ),
-            HOST,
-        )
+class TallyReader:
+    def __init__(
+        self,
+        client: PrometheusClient,
+        scraping: Scraping,
+        ceilings: Ceilings,
+        machines: Sequence[Machine],
+        nodes: Iterable[Node],
+    ) -> None:
+        self._client, self._scraping, self._ceilings = client, scraping, ceilings
+        self._directory = Directory(machines)
+        self._most_cpu = {node.name: node.cpu * _BEYOND_ITS_CORES for node in nodes if node.cpu}
 
-    found = client.instants([query(source) for source in _METRICS], recent)
-    return {s: [host for host, _ in rows] for s, rows in zip(_METRICS, found, strict=True)}
+    def read(self, span: Span, sources: Mapping[str, OwnSource]) -> list[Tally]:
+        tallies: list[Tally] = []
+        rest = dict(sources)
+        # The sources that are read step by step, with the matchers that confine each.
+        stepped: dict[OwnSource, Sequence[str]] = dict.fromkeys(sources.values(), ())
+        if stepped.pop("cadvisor", None) is not None:
+            others: list[Host] = []
+            found = read_steady_nodes(self._client, span, self._scraping, self._directory)
+            for node, (hosts, totals) in found.items():
+                if sources.get(node) != "cadvisor":
+                    continue
+                if totals and self._is_possible(node, totals):
+                    tallies += _tallies(node, totals)
+                    del rest[node]
+                else:
+                    others += hosts
+            if others:
+                stepped["cadvisor"] = _only(others)
+        with self._client.pool() as pool:
+            reads = [
+                (source, pool.submit(self._step_by_step, span, source, figure, matchers))
+                for source, matchers in stepped.items()
+                for figure in get_args(Figure)
+            ]
+            for source, read in reads:
+                tallies += [tally for tally in read.result() if rest.get(tally.node) == source]
+        return tallies
 
+    def _ceiling(self, node: str, figure: Figure) -> float:
+        if figure == "CPU":
+            return self._most_cpu.get(node, self._ceilings.cpu)
+        return self._ceilings.memory_bytes
 
-def choose_sources(
-    machines: Sequence[Machine], reporting: Mapping[OwnSource, Iterable[Host]]
-) -> dict[str, OwnSource]:
-    directory, chosen = Directory(machines), dict[str, OwnSource]()
-    for source, hosts in reporting.items():
-        for machine in filter(None, map(directory.find, hosts)):
-            chosen.setdefault(machine.name, source)
-    return chosen
+    def _is_possible(self, node: str, totals: Totals) -> bool:
+        fits = totals.memory_least >= 0 and totals.memory_peak <= self._ceiling(node, "memory")
+        return fits and totals.cpu_peak <= self._ceiling(node, "CPU")
 
-
-def read_tallies(
-    client: PrometheusClient,
-    span: Span,
-    scraping: Scraping,
-    ceilings: Ceilings,
-    machines: Sequence[Machine],
-    sources: Mapping[str, OwnSource],
-) -> list[Tally]:
-    steps, shift = aligned(span, STEP)
-    directory = Directory(machines)
-    tallies: list[Tally] = []
-    # The sources that are read step by step, with the matchers that confine each.
-    stepped: dict[OwnSource, Sequence[str]] = dict.fromkeys(sources.values(), ())
-    rest = dict(sources)
-    if "cadvisor" in stepped:
-        steady, others = read_steady_nodes(client, span, scraping, ceilings, directory)
-        for node in [node for node in steady if sources.get(node) == "cadvisor"]:
-            tallies += _tallies(node, steady[node])
-            del rest[node]
-        stepped["cadvisor"] = _only([host for hosts in others.values() for host in hosts])
-        if not others:
-            del stepped["cadvisor"]
-
-    def read(source: OwnSource, figure: Figure) -> list[Tally]:
-        query = Query(f"node {figure}", Host, _text(source, figure, scraping, shift), HOST)
-        ceiling = ceilings.cpu if figure == "CPU" else ceilings.memory_bytes
-        rows = client.range(query, steps, STEP, stepped[source])
-        by_node = by_machine(rows, directory, scraping.reach + shift, ceiling)
+    def _step_by_step(
+        self, span: Span, source: OwnSource, figure: Figure, matchers: Sequence[str]
+    ) -> list[Tally]:
+        steps, shift = aligned(span, STEP)
+        query = by_step(source, figure, self._scraping, shift)
+        rows = self._client.range(query, steps, STEP, matchers)
+        reach = self._scraping.reach + shift
+        if (source, figure) == ("cadvisor", "CPU"):
+            rows = self._without_glitches(rows, span, reach)
         return [
             Tally(node, figure, len(values), fsum(values), max(values))
-            for node, values in by_node.items()
-            if rest.get(node) == source
+            for node, values in by_machine(
+                rows, self._directory, reach, lambda node: self._ceiling(node, figure)
+            ).items()
         ]
 
-    figures: tuple[Figure, ...] = ("CPU", "memory", "memory peak")
-    with client.pool() as pool:
-        reads = [pool.submit(read, s, f) for s in stepped for f in figures]
-        return tallies + [tally for each in reads for tally in each.result()]
+    def _without_glitches(self, rows: Rows, span: Span, reach: float) -> Rows:
+        """One bad sample of a counter can spoil every later step on VictoriaMetrics."""
+        ceilings = {}
+        for host, points in rows:
+            if machine := self._directory.find(host):
+                ceiling, first = self._ceiling(machine.name, "CPU"), machine.since + reach
+                if any(value > ceiling and at >= first for at, value in points):
+                    ceilings[host] = ceiling
+        if not ceilings:
+            return rows
+        raw = self._client.samples(_SAMPLES, span, _only(list(ceilings)))
+        return [
+            *(row for row in rows if row[0] not in ceilings),
+            *((host, step_rates(its, ceilings[host])) for host, its in raw if host in ceilings),
+        ]
 
 
 def _tallies(node: str, totals: Totals) -> list[Tally]:
@@ -130,13 +143,17 @@ def _only(hosts: Sequence[Host]) -> Sequence[str]:
 
 
 def by_machine(
-    rows: Iterable[tuple[Host, Points]], directory: Directory, reach: float, ceiling: float
+    rows: Iterable[tuple[Host, Points]],
+    directory: Directory,
+    reach: float,
+    ceiling_of: Callable[[str], float] = lambda _: inf,
 ) -> dict[str, list[float]]:
     """Each machine's values, one a step. A point covers the `reach` seconds before its time."""
     found: dict[str, dict[float, float]] = defaultdict(dict)
     for host, points in rows:
         if machine := directory.find(host):
             values, first = found[machine.name], machine.since + reach
+            ceiling = ceiling_of(machine.name)
             for at, value in points:
                 if at >= first and values.get(at, 0.0) <= value <= ceiling:
                     values[at] = value
@@ -163,43 +180,3 @@ def with_own_usage(node: Node, source: OwnSource, tallies: Sequence[Tally]) -> N
         usage_hours=steps * STEP / 3600,
         usage_source=source,
     )
-
-
-def _text(
-    source: OwnSource, figure: Figure, scraping: Scraping, shift: float
-) -> Callable[[Scope], str]:
-    _, memory, *matchers = _METRICS[source]
-
-    def over_step(function: str, metric: str, earlier: float = 0.0) -> str:
-        step = f"[{lookback(max(STEP, scraping.interval))}]{offset(shift + earlier)}"
-        return f"max {_BY_HOST} ({function}_over_time({metric}{step}))"
-
-    def cpu(q: Scope) -> str:
-        if source == "cadvisor":
-            used = (
-                f"max {_BY_HOST} ({scraping.step_rate(q.metric(CPU, WHOLE_NODE), offset(shift))})"
-            )
-        else:
-            used = _exporter_cpu(q, scraping, shift)
-        # Prometheus spreads the work of a step that it saw only part of over all of it.
-        return f"({used})\nand {over_step('count', q.metric(memory, *matchers), STEP)}"
-
-    def used_memory(q: Scope) -> str:
-        is_peak = figure == "memory peak"
-        if source == "cadvisor":
-            return over_step("max" if is_peak else "avg", q.metric(MEMORY, WHOLE_NODE))
-        available = over_step("min" if is_peak else "avg", q.metric(_AVAILABLE))
-        return f"{over_step('max', q.metric(_TOTAL))}\n- {available}"
-
-    return cpu if figure == "CPU" else used_memory
-
-
-def _exporter_cpu(q: Scope, scraping: Scraping, shift: float) -> str:
-    """The busy modes, or where only `idle` is kept, the rest of each core's time."""
-
-    def cores(modes: str) -> str:
-        rate = scraping.step_rate(q.metric(_EXPORTER_CPU, modes), offset(shift))
-        return f"max {by(*HOST, 'cpu', 'mode')} ({rate})"
-
-    busy, idle = cores('mode!~"idle|iowait|steal"'), cores('mode="idle"')
-    return f"sum {_BY_HOST} ({busy})\nor sum {_BY_HOST} (clamp_min(1 - {idle}, 0))"

@@ -47,16 +47,25 @@ def mean_and_peak(points: Points, ceiling: float) -> tuple[float | None, float |
 
 def mean_and_high(counter: Points, ceiling: float) -> tuple[float | None, float | None]:
     """The mean rate, and the 95th percentile of the rates in steps."""
-    steps = defaultdict(list)
-    for (before, first), (at, second) in pairwise(_without_glitches(counter)):
-        rise = second - first if second >= first else second
-        if at > before and rise <= ceiling * (at - before):
-            steps[at // STEP].append((rise, at - before))
-    if not steps:
+    if not (steps := _rises(counter, ceiling)):
         return None, None
     rates = [_rate(rises) for rises in steps.values()]
     high = quantiles(rates, n=20, method="inclusive")[-1] if len(rates) > 1 else rates[0]
     return _rate([rise for rises in steps.values() for rise in rises]), high
+
+
+def step_rates(counter: Points, ceiling: float) -> Points:
+    return [(end, _rate(rises)) for end, rises in _rises(counter, ceiling).items()]
+
+
+def _rises(counter: Points, ceiling: float) -> dict[float, list[tuple[float, float]]]:
+    """Each rise and its seconds, by the time at which its step ends."""
+    steps = defaultdict(list)
+    for (before, first), (at, second) in pairwise(_without_glitches(counter)):
+        rise = second - first if second >= first else second
+        if at > before and rise <= ceiling * (at - before):
+            steps[(at // STEP + 1) * STEP].append((rise, at - before))
+    return steps
 
 
 def _without_glitches(counter: Points) -> Points:

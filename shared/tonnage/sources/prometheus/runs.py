@@ -47,16 +47,18 @@ class Life:
     `seen` runs from its first sample to its last, to within a scrape.
     """
 
-    def __init__(self, counts: Buckets, window: Span, width: float, interval: float) -> None:
-        self._window, self._width = window, width
+    def __init__(
+        self, counts: Buckets, window: Span, width: float, interval: float, *, is_sure: bool = False
+    ) -> None:
+        """Targets differ in their interval, so unless it `is_sure`, a series may show its own."""
+        self._counts, self._window, self._width = counts, window, width
         self._ends = ends = sorted(counts)
         self.samples = sum(counts.values())
         fullest = max(counts.values())
         whole = [count for count in counts.values() if count >= _WHOLE_FROM * fullest]
-        # Targets differ in their interval, so a series that can show its own is trusted.
-        self.shows_own_interval = shows_own = len(ends) > 2 and len(whole) > 1
-        spacing = width / median_high(whole) if shows_own else min(interval, width / fullest)
-        self._spacing = spacing
+        self.shows_own_interval = shows_own = len(ends) > 2 and len(whole) > 1 and not is_sure
+        widest = min(interval, width / max(fullest - 1, 1))
+        self._spacing = spacing = width / median_high(whole) if shows_own else widest
 
         self._seconds: dict[float, float] = {}
         for end in ends:
@@ -66,9 +68,19 @@ class Life:
             self._seconds[end] = width if is_whole else sampled - spacing * (end == ends[0])
         self.seconds = fsum(self._seconds.values())
         # It began or ended inside a bucket, or missed scrapes there: the counts cannot tell which.
-        self.is_ragged = min(self._seconds[ends[0]], self._seconds[ends[-1]]) < width
+        self._is_ragged = min(self._seconds[ends[0]], self._seconds[ends[-1]]) < width
         # It was there at both ends, whatever was missed between them.
-        self.fills_window = not self.is_ragged and ends[-1] - ends[0] + width > window.seconds - 1
+        self.fills_window = not self._is_ragged and ends[-1] - ends[0] + width > window.seconds - 1
+
+    def within(self, seen: Span, interval: float, step: float) -> "Life":
+        """An outage can pass for slower scraping, and the run for a longer one than was seen.
+
+        `seen` takes the samples in its outermost steps to be `interval` apart.
+        """
+        unseen = 2 * step * (1 - interval / self._spacing) + self._spacing
+        if self._spacing <= interval or self.first_to_last(None) <= seen.seconds + unseen:
+            return self
+        return Life(self._counts, self._window, self._width, interval, is_sure=True)
 
     def first_to_last(self, seen: Span | None) -> float:
         """The seconds between its first sample and its last."""
@@ -78,7 +90,7 @@ class Life:
 
     def spans(self, seen: Span | None) -> Spans:
         # Inside one bucket, the counts do not say where it lies.
-        if seen is None or len(self._ends) > 1 or not self.is_ragged:
+        if seen is None or len(self._ends) > 1 or not self._is_ragged:
             return self._spans.copy()
         if seen.start < self._first_scrape + 1:
             start = self._window.start
@@ -92,7 +104,7 @@ class Life:
 
     def _missed(self, seen: Span | None) -> float:
         """The seconds without scrapes in its first bucket and its last."""
-        if seen is None or not self.is_ragged:
+        if seen is None or not self._is_ragged:
             return 0.0
         # The step that saw its first sample can reach back past the window's start.
         missed = seen.end - max(seen.start, self._first_scrape) - self.first_to_last(None)

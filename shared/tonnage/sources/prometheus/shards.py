@@ -16,7 +16,7 @@ from tonnage.sources.prometheus import needs
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.controllers import Settings, read_ownerships, read_settings
 from tonnage.sources.prometheus.labels import POD_NAME, PodRow, both, by
-from tonnage.sources.prometheus.node_usage import Tally, read_tallies
+from tonnage.sources.prometheus.node_usage import Tally, TallyReader
 from tonnage.sources.prometheus.owners import Ownership
 from tonnage.sources.prometheus.pod_facts import PodFacts, read_pod_facts
 from tonnage.sources.prometheus.promql import Query, Span, between
@@ -27,7 +27,7 @@ from tonnage.sources.prometheus.survey import Survey
 from tonnage.sources.prometheus.timing import STEP
 from tonnage.sources.prometheus.usage import UsageReader
 
-# A shard passes over this many samples up to nine times: 90 s at 3 million a second.
+# A shard passes over this many samples about a dozen times: two minutes at 3 million a second.
 SAMPLES_A_SHARD: Final = 30_000_000
 # Each of a shard's queries matches every pod's name, which in smaller shards adds a fifth.
 SERIES_A_SHARD: Final = 40_000
@@ -101,15 +101,8 @@ def read_shard(client: PrometheusClient, survey: Survey, shard: Shard) -> Part:
             reads["pods"] = pool.submit(read_pod_facts, client, window, survey.moment, pods)
         if stretch := shard.stretch:
             reads["ownerships"] = pool.submit(read_ownerships, client, stretch)
-            reads["tallies"] = pool.submit(
-                read_tallies,
-                client,
-                stretch,
-                scraping,
-                survey.ceilings,
-                survey.machines,
-                survey.own_usage,
-            )
+            nodes = TallyReader(client, scraping, survey.ceilings, survey.machines, survey.nodes)
+            reads["tallies"] = pool.submit(nodes.read, stretch, survey.own_usage)
             if stretch.end == window.end:
                 reads["settings"] = pool.submit(read_settings, client, survey.moment)
         found = {name: read.result() for name, read in reads.items()}

@@ -5,18 +5,17 @@ sample, a second address or a predecessor needs that.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Final
 
 from msgspec import Struct
 
-from tonnage.model.grouping import grouped
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import HOST, Host, by
 from tonnage.sources.prometheus.machines import Directory
 from tonnage.sources.prometheus.needs import CPU, MEMORY
 from tonnage.sources.prometheus.promql import Query, Scope, Span, lookback
-from tonnage.sources.prometheus.scraping import WHOLE_NODE, Ceilings, Scraping
+from tonnage.sources.prometheus.scraping import WHOLE_NODE, Scraping
 from tonnage.sources.prometheus.timing import STEP, aligned, offset
 
 
@@ -41,13 +40,9 @@ class _Row(Host, frozen=True):
 
 
 def read_steady_nodes(
-    client: PrometheusClient,
-    span: Span,
-    scraping: Scraping,
-    ceilings: Ceilings,
-    directory: Directory,
-) -> tuple[dict[str, Totals], dict[str, Sequence[Host]]]:
-    """By node: the totals of the steady ones, and the hosts of the others."""
+    client: PrometheusClient, span: Span, scraping: Scraping, directory: Directory
+) -> dict[str, tuple[list[Host], Totals | None]]:
+    """Each node's hosts, and its totals if one host has every step and they are all its own."""
     count = max(1, int(span.seconds // STEP))
     steps, shift = aligned(span.last(count * STEP), STEP)
     query = Query("steady nodes", _Row, lambda q: _text(q, scraping, shift), HOST)
@@ -55,26 +50,21 @@ def read_steady_nodes(
     for row, value in client.instant(query, steps):
         figures[Host(*(getattr(row, label) for label in HOST))][row.figure] = value
 
-    steady, others = {}, dict[str, Sequence[Host]]()
-    found = [(machine, host) for host in figures if (machine := directory.find(host))]
-    for name, its in grouped(found, lambda each: each[0].name).items():
-        (machine, host), *more = its
-        is_alone = not more and machine.since + scraping.reach + shift <= steps.start + STEP
-        if is_alone and (totals := _whole(figures[host], count, ceilings)):
-            steady[name] = totals
-        else:
-            others[name] = [host for _, host in its]
-    return steady, others
+    nodes: dict[str, tuple[list[Host], Totals | None]] = {}
+    for host, found in figures.items():
+        if machine := directory.find(host):
+            earlier, _ = nodes.get(machine.name, ([], None))
+            is_alone = not earlier and machine.since + scraping.reach + shift <= steps.start + STEP
+            nodes[machine.name] = [*earlier, host], _whole(found, count) if is_alone else None
+    return nodes
 
 
-def _whole(figures: Mapping[str, float], steps: int, ceilings: Ceilings) -> Totals | None:
+def _whole(figures: Mapping[str, float], steps: int) -> Totals | None:
     """A NaN spoils a total, which is then missing."""
     if figures.keys() != _FIGURES:
         return None
     totals = Totals(**figures)
-    is_whole = (totals.cpu_steps, totals.memory_steps) == (steps, steps + 1)
-    is_possible = totals.cpu_peak <= ceilings.cpu and totals.memory_peak <= ceilings.memory_bytes
-    return totals if is_whole and is_possible and totals.memory_least >= 0 else None
+    return totals if (totals.cpu_steps, totals.memory_steps) == (steps, steps + 1) else None
 
 
 def _text(q: Scope, scraping: Scraping, shift: float) -> str:
@@ -95,6 +85,6 @@ def _text(q: Scope, scraping: Scraping, shift: float) -> str:
         "memory_least": ("min", f"min_over_time({samples})"),
     }
     return "\nor ".join(
-        f'label_replace({grouping} {by(*HOST)} ({text}), "figure", "{name}", "figure", "")'
+        f'label_replace({grouping} {by(*HOST)} ({text}), "figure", "{name}", "", "")'
         for name, (grouping, text) in figures.items()
     )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from math import fsum, inf
+from math import fsum
 from typing import Final
 
 from msgspec import Struct
@@ -58,7 +58,7 @@ def peaks_by_node(rows: Iterable[tuple[Host, Points]], directory: Directory) -> 
     sums = [
         (host, [(at, fsum(each)) for at, each in hours.items()]) for host, hours in terms.items()
     ]
-    return {node: round(max(v), 6) for node, v in by_machine(sums, directory, 0.0, inf).items()}
+    return {node: round(max(v), 6) for node, v in by_machine(sums, directory, 0.0).items()}
 
 
 def with_summed_usage(

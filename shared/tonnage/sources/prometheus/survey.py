@@ -12,7 +12,7 @@ from tonnage.sources.prometheus.client import Points, PrometheusClient
 from tonnage.sources.prometheus.clusters import CLUSTER_LABELS, require_one_cluster
 from tonnage.sources.prometheus.labels import POD_NAME, AnyLabels, by
 from tonnage.sources.prometheus.machines import Machine
-from tonnage.sources.prometheus.node_usage import OwnSource, choose_sources, read_reporting_hosts
+from tonnage.sources.prometheus.node_sources import OwnSource, choose_sources, read_reporting_hosts
 from tonnage.sources.prometheus.nodes import describe, read_node_rows
 from tonnage.sources.prometheus.promql import Query, Scope, Span
 from tonnage.sources.prometheus.scraping import (

@@ -59,6 +59,7 @@ class FigureReader:
         self._scraping = survey.scraping
         most = survey.window.seconds / survey.scraping.interval / _LEAST_SAMPLES_A_BUCKET
         self._width = survey.window.seconds / next((n for n in _BUCKET_COUNTS if n <= most), 1)
+        self._edge_step = STEP * ceil(survey.window.seconds / _STEPS_FOR_EDGES / STEP)
 
     def read(self) -> Figures:
         with self._client.pool() as pool:
@@ -80,6 +81,9 @@ class FigureReader:
                 lives, seen = lives | others, self._seen(MEMORY, others.values()) | seen
                 # Nothing has counted their series.
                 doubled |= others.keys()
+            for cgroup, span in seen.items():
+                if life := lives.get(cgroup):
+                    lives[cgroup] = life.within(span, self._scraping.interval, self._edge_step)
             if doubled:
                 pooled = queries.POOLED_MEMORY_MEAN
                 reads["pooled_memory_means"] = pool.submit(self._instant, pooled)
@@ -124,18 +128,18 @@ class FigureReader:
         lives, step = self._lives(counts), _SECONDS_FOR_AN_INTERVAL
         if self._scraping.is_sparse or all(life.shows_own_interval for life in lives.values()):
             return lives
-        fullest = self._instant(queries.fullest_steps(step), self._window.last(3 * step))
+        least = _SPARSER_FROM * self._scraping.interval
+        fullest = self._instant(queries.fullest_steps(step, least), self._window.last(3 * step))
         for cgroup in fullest.keys() & lives.keys():
-            if (interval := step / fullest[cgroup]) >= _SPARSER_FROM * self._scraping.interval:
+            if (interval := step / fullest[cgroup]) >= least:
                 lives[cgroup] = self._life(counts[cgroup], interval)
         return lives
 
     def _seen(self, metric: str, lives: Iterable[Life]) -> dict[Cgroup, Span]:
-        if not any(life.is_ragged for life in lives):
+        if all(life.fills_window for life in lives):
             return {}
-        window, interval = self._window, self._scraping.interval
-        step = STEP * ceil(window.seconds / _STEPS_FOR_EDGES / STEP)
-        span, shift = aligned(window, step)
+        step, interval = self._edge_step, self._scraping.interval
+        span, shift = aligned(self._window, step)
         sides = [queries.edge(metric, side, step, interval, shift) for side in ("starts", "ends")]
         starts, ends = map(dict, self._client.instants(sides, span, self._matchers))
         return {key: Span(starts[key], ends[key]) for key in starts.keys() & ends.keys()}

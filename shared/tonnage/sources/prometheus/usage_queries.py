@@ -6,6 +6,7 @@ takes Prometheus three times as long. Grouping by `max` makes replicas of a seri
 
 from collections.abc import Callable
 from functools import partial
+from math import ceil
 from typing import Final, Literal
 
 from tonnage.sources.prometheus.labels import HOST, POD_NAME, Cgroup, Host, both, by
@@ -77,13 +78,22 @@ def edge(metric: str, side: Side, step: float, interval: float, shift: float) ->
     return _grouped(f"container {side}", metric, text)
 
 
-def fullest_steps(step: float) -> Query[Cgroup]:
-    """The most samples that a series has in a step that began after it did."""
+def fullest_steps(step: float, sparse_from: float) -> Query[Cgroup]:
+    """The most samples that a series has in a step that it was there before and after.
+
+    An outage can thin every such step, so a series with any five minutes of samples closer than
+    `sparse_from` seconds is left out.
+    """
 
     def text(m: str, q: Scope) -> str:
-        samples = f"{m}[{lookback(step)}]"
-        whole = f"count_over_time({samples}) and count_over_time({samples}{offset(step)})"
-        return f"max_over_time(({whole})[{q.window}:{STEP}s])"
+        def count(seconds: float, ago: float) -> str:
+            return f"count_over_time({m}[{lookback(seconds)}]{offset(ago)})"
+
+        def most(counts: str) -> str:
+            return f"max_over_time(({counts})[{q.window}:{STEP}s])"
+
+        whole = f"{count(step, STEP)} and {count(step, STEP + step)} and {count(STEP, 0)}"
+        return f"{most(whole)}\n  unless {most(count(STEP, 0))} > {ceil(STEP / sparse_from)}"
 
     return _query("containers' own intervals", CPU, text)
 

@@ -8,12 +8,8 @@ from tonnage.pricing.burst import burstable
 from tonnage.sources.history.prometheus.nodes import Stay
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.machines import Machine
-from tonnage.sources.prometheus.node_usage import (
-    choose_sources,
-    read_reporting_hosts,
-    read_tallies,
-    with_own_usage,
-)
+from tonnage.sources.prometheus.node_sources import choose_sources, read_reporting_hosts
+from tonnage.sources.prometheus.node_usage import TallyReader, with_own_usage
 from tonnage.sources.prometheus.survey import Survey
 
 
@@ -28,8 +24,9 @@ def add_own_usage(client: PrometheusClient, survey: Survey, stays: Sequence[Stay
     if not machines:
         return
     sources = choose_sources(machines, read_reporting_hosts(client, survey.window))
-    found = read_tallies(client, survey.window, survey.scraping, survey.ceilings, machines, sources)
-    tallies = grouped(found, lambda tally: tally.node)
+    nodes = [stay.node for stay in stays]
+    reader = TallyReader(client, survey.scraping, survey.ceilings, machines, nodes)
+    tallies = grouped(reader.read(survey.window, sources), lambda tally: tally.node)
     for stay in stays:
         if (name := stay.node.name) in tallies:
             stay.node = with_own_usage(stay.node, sources[name], tallies[name])

@@ -1,4 +1,4 @@
-"""A counter goes on rising while nothing scrapes it, and that work belongs to the whole time."""
+"""A mean is of the time that a container ran, whatever was missed or doubled in scraping it."""
 
 import pytest
 
@@ -110,3 +110,42 @@ def test_a_container_or_node_whose_series_is_replaced_has_the_mean_of_both_by_th
     result = renamed_job.result(store)
     for row in (*result.workloads, *result.nodes):
         assert (row.cpu_usage, row.memory_usage_gib) == pytest.approx((1.25, 1.25), rel=0.01)
+
+
+@scenario(interval=60)
+def thinned(cluster):
+    """Neither is scraped less often than the pod that is there all day."""
+    cluster.pod("x", "all-day", "a", APP)
+    whole_day = cluster.series
+    for name, life, outage in (
+        ("two-like-buckets", (17, 11), (15.5, 12.5)),
+        ("young", (3, 0), (0.9, 0.1)),
+        ("ended-lately", (0.8, 0.6), (0, 0)),
+    ):
+        cluster.series = []
+        cluster.usage(cluster.pod("x", name, "a", Container("app", 2, 4)), "a", APP, life)
+        without_scrapes(cluster, *outage)
+        whole_day += cluster.series
+    cluster.series = whole_day
+
+
+def test_an_outage_or_an_end_does_not_pass_for_slower_scraping(store):
+    workloads = thinned.inventory(store).workloads
+    hours = {workload.name: workload.history.hours for workload in workloads}
+    expected = {"all-day": 24, "two-like-buckets": 3, "young": 2.2, "ended-lately": 0.2}
+    assert hours == pytest.approx(expected, abs=0.05)
+    assert [row.cpu_usage for row in thinned.result(store).workloads] == pytest.approx([0.4] * 4)
+
+
+@scenario()
+def new_image(cluster):
+    """With no `id` or `name`, only a label that Tonnage does not ask for tells the runs apart."""
+    cluster.pod("x", "db-0", "a", Container("app", 2, 4))
+    names = {"namespace": "x", "pod": "db-0", "container": "app", "node": "a"}
+    cluster.cgroup(0.4, 1, (48, 9), image="old", **names)
+    cluster.cgroup(0.4, 1, (9, 0), image="new", **names)
+
+
+def test_two_counters_under_one_containers_labels_are_not_taken_for_one(store):
+    (row,) = new_image.result(store).workloads
+    assert (row.cpu_usage, row.memory_usage_gib) == pytest.approx((0.4, 1), rel=0.01)
