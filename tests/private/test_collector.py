@@ -11,6 +11,8 @@ import httpx
 import msgspec
 import pytest
 
+from tests.support.loopback import serve
+from tests.support.opencost import FakeOpenCost, container, node
 from tests.support.server import running_server
 from tests.support.shop import END, at_the_end
 from tonnage.cli.collect.server import Server
@@ -40,7 +42,7 @@ def quietly(function):
 def collect(tonnage, shop_prometheus, monkeypatch, capsys):
     """Run the real command, with its HTTP requests handed to a portal."""
 
-    def run(portal, cluster, *options, source=shop_prometheus, at=END):
+    def run(portal, cluster, *options, source=shop_prometheus, at=END, kind="prometheus"):
         # The handlers' logs and metrics are not the command's output.
         @quietly
         def request(_, method, url, headers, body=None):
@@ -61,7 +63,7 @@ def collect(tonnage, shop_prometheus, monkeypatch, capsys):
             return tonnage(
                 "collect",
                 *where,
-                "--prometheus",
+                f"--{kind}",
                 source,
                 "--at",
                 at.isoformat(),
@@ -87,6 +89,16 @@ def test_the_collector_and_a_direct_sync_give_the_same_snapshot(portal, collect,
     summaries = [portal.get(f"{each}/snapshots/latest") for each in (direct, collected)]
     for field in ("at", "totals", "warnings"):
         assert summaries[0][field] == summaries[1][field]
+
+
+def test_the_collector_reads_opencost_too(local, collect):
+    cluster = at_the_end(local).cluster()
+    pods = [container("web-1", cpu=1, gib=2), container("db-1", cpu=3, gib=6)]
+    with serve(FakeOpenCost(pods, [node("a")])) as opencost:
+        run = collect(local, cluster, source=opencost.url, kind="opencost")
+    assert run.status == 0, run.err
+    rows = local.items(f"{cluster}/snapshots/latest/workloads")
+    assert {row["name"]: row["cost"] for row in rows} == {"db": 105.12, "web": 35.04}
 
 
 def test_the_server_prices_what_it_is_sent_and_the_same_moment_counts_once(local, collect):
