@@ -121,6 +121,18 @@ def test_a_reply_that_stalls_or_trickles_times_out(drip):
     assert caught.value.code == "source_timeout"
 
 
+def test_once_a_connections_time_is_up_nothing_is_sent_or_waited_for(pauses):
+    done = threading.Event()
+    with serve(lambda _: done.wait() and None) as server:
+        source, limits = Source(type="prometheus", url=server.url), Limits(total_seconds=1)
+        with connect(source, allow_loopback=True, limits=limits) as connection:
+            for _ in range(3):
+                with pytest.raises(TransientError, match="more than the 1 s that a worker has"):
+                    connection.request("GET", "/", {})
+        done.set()
+    assert (len(server.requests), pauses) == (1, [])
+
+
 def test_a_port_that_nothing_listens_on_is_unreachable():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))

@@ -116,7 +116,7 @@ def test_a_failed_sync_names_its_cause_and_leaves_the_last_snapshot(local, reply
 def test_a_source_that_outlasts_every_worker_is_named_and_no_worker_is_lost(local):
     done = threading.Event()
     local.services.tuning = Tuning(allow_loopback=True, source_seconds=0.05)
-    with serve(lambda _: done.wait() and None) as source, mock.patch("time.sleep"):
+    with serve(lambda _: done.wait() and None) as source:
         cluster = cluster_on(local, source.url)
         local.upload(cluster)
         job = sync(local, cluster)
@@ -133,8 +133,8 @@ def test_a_shard_that_runs_out_of_one_workers_time_is_read_by_the_next(local):
         asked.append(request.params.get("window"))
         return done.wait() and None if len(asked) == 6 else api(request)
 
-    local.services.tuning = Tuning(allow_loopback=True, source_seconds=2)
-    with serve(stalling_once) as source, mock.patch("time.sleep"):
+    local.services.tuning = Tuning(allow_loopback=True, source_seconds=4)
+    with serve(stalling_once) as source:
         cluster = cluster_on(local, source.url, "opencost")
         job = sync(local, cluster)
         done.set()

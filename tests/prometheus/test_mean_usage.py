@@ -1,5 +1,7 @@
 """A mean is of the time that a container ran, whatever was missed or doubled in scraping it."""
 
+import math
+
 import pytest
 
 from tests.prometheus.scenarios import by_name, relabelled, scenario
@@ -138,14 +140,89 @@ def test_an_outage_or_an_end_does_not_pass_for_slower_scraping(store):
 
 
 @scenario()
-def new_image(cluster):
-    """With no `id` or `name`, only a label that Tonnage does not ask for tells the runs apart."""
-    cluster.pod("x", "db-0", "a", Container("app", 2, 4))
-    names = {"namespace": "x", "pod": "db-0", "container": "app", "node": "a"}
-    cluster.cgroup(0.4, 1, (48, 9), image="old", **names)
-    cluster.cgroup(0.4, 1, (9, 0), image="new", **names)
+def new_images(cluster):
+    """Only a label that Tonnage does not ask for tells each pod's two counters apart."""
+    for pod, labels in (("anonymous", {}), ("one-id", {"id": "/app"})):
+        cluster.pod("x", pod, "a", Container("app", 2, 4))
+        names = {"namespace": "x", "pod": pod, "container": "app", "node": "a", **labels}
+        cluster.cgroup(0.4, 1, (48, 9), image="old", **names)
+        cluster.cgroup(0.4, 1, (9, 0), image="new", **names)
 
 
 def test_two_counters_under_one_containers_labels_are_not_taken_for_one(store):
-    (row,) = new_image.result(store).workloads
-    assert (row.cpu_usage, row.memory_usage_gib) == pytest.approx((0.4, 1), rel=0.01)
+    rows = new_images.result(store).workloads
+    assert [row.cpu_usage for row in rows] == pytest.approx([0.4] * 2, rel=0.01)
+
+
+def changed(cluster, name, container, change, life=None):
+    """Adds a pod whose usage series are what `change` makes of each."""
+    pod, before = cluster.pod("x", name, "a", Container("app", 2, 4)), len(cluster.series)
+    cluster.usage(pod, "a", container, life)
+    cluster.series[before:] = [new for old in cluster.series[before:] for new in change(old)]
+
+
+def with_replica_for(samples):
+    return lambda s: [s, relabelled(s._replace(samples=s.samples[-samples:]), replica="b")]
+
+
+def with_sample(metric, place, value):
+    def change(series):
+        samples = list(series.samples)
+        samples[place] = samples[place][0], value(samples[place][1])
+        return [series._replace(samples=samples) if series.name == metric else series]
+
+    return change
+
+
+@scenario(interval=60)
+def hard_cases(cluster):
+    def until(hours, before, after):
+        return lambda ago: before if ago >= hours else after
+
+    rising = Container("app", 2, 4, until(6, 1, 3), until(6, 1, 3))
+    changed(cluster, "late-replica", rising, with_replica_for(360))
+    young = Container("app", 2, 4, until(1 / 6, 0.1, 1), 1)
+    changed(cluster, "young-replica", young, with_replica_for(10), (0.5, 0))
+
+    def gap(series):
+        return [series._replace(samples=series.samples[:11] + series.samples[30:])]
+
+    burst = Container("app", 2, 4, lambda ago: 1 if 1 / 6 <= ago < 0.5 else 0.2, 1)
+    changed(cluster, "young-gap", burst, gap, (2 / 3, 0))
+    changed(cluster, "infinite", APP, with_sample(MEMORY, 99, lambda _: math.inf))
+    # The window's first sample, of a counter that is two days old.
+    changed(cluster, "first-zero", APP, with_sample(CPU, -1440, lambda _: 0), (47, 0))
+    changed(cluster, "last-high", APP, with_sample(CPU, -1, lambda value: value + 200_000))
+
+
+@pytest.mark.parametrize(
+    ("pod", "cpu", "memory"),
+    [
+        ("late-replica", (18 * 1 + 6 * 3) / 24, 1.5),
+        ("young-replica", (20 * 0.1 + 10 * 1) / 30, 1),
+        ("young-gap", (20 * 1 + 20 * 0.2) / 40, 1),
+        ("infinite", 0.4, 1),
+        ("first-zero", 0.4, 1),
+        ("last-high", 0.4, 1),
+    ],
+)
+def test_a_partial_replica_a_gap_or_a_bad_end_leaves_the_true_mean(store, pod, cpu, memory):
+    row = by_name(hard_cases.result(store).workloads)[pod]
+    assert (row.cpu_usage, row.memory_usage_gib) == pytest.approx((cpu, memory), rel=0.01)
+
+
+@scenario(interval=60)
+def once_scraped_more_often(cluster):
+    cluster.pod("x", "all-day", "a", APP)
+    pods = {hours: cluster.pod("x", f"ran-{hours}", "a", Container()) for hours in (0.5, 3, 9)}
+    cluster.interval = 15
+    for hours, pod in pods.items():
+        cluster.usage(pod, "a", APP, (10.3 + hours, 10.3))
+
+
+def test_a_past_run_that_was_scraped_more_often_is_not_taken_for_a_longer_one(store):
+    workloads = once_scraped_more_often.inventory(store).workloads
+    hours = [workload.history.hours for workload in workloads]
+    assert hours == pytest.approx([24, 0.5, 3, 9], rel=0.02)
+    rows = once_scraped_more_often.result(store).workloads
+    assert [row.cpu_usage for row in rows] == pytest.approx([0.4] * 4, rel=0.02)

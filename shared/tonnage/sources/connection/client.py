@@ -42,23 +42,32 @@ class HttpConnection:
                 return self._attempt(method, url, body)
             except TransientError as error:
                 wait = max(pause, error.retry_after_seconds or 0)
-                if wait > self._limits.longest_pause_seconds:
+                if wait > min(self._limits.longest_pause_seconds, self._seconds_left()):
                     raise
             time.sleep(wait)
         return self._attempt(method, url, body)
 
     def _attempt(self, method: Method, url: str, body: bytes) -> bytes:
         secret = self._authorize(method, url, body)
-        now = time.monotonic()
-        deadline = min(now + self._limits.reply_seconds, self._closes_at)
-        if deadline <= now:
-            raise self._too_slow()
+
+        def send() -> tuple[httpx.Response, float]:
+            seconds = self._seconds_for_a_reply()
+            deadline = time.monotonic() + seconds
+            request = self._request(method, url, body, secret, seconds)
+            return self._transport.handle_request(request), deadline
+
         try:
-            request = self._request(method, url, body, secret, deadline - now)
-            with closing(self._send(request)) as response:
+            try:
+                response, deadline = send()
+            except _DROPPED:
+                # A server may close an idle connection just as it is reused. Every request reads.
+                response, deadline = send()
+            with closing(response):
                 content = read_body(response, str(self._url), self._limits.reply_bytes, deadline)
         except httpx.TransportError as error:
-            if isinstance(error, httpx.ReadTimeout) and deadline == self._closes_at:
+            was_cut_short = self._seconds_left() < self._limits.reply_seconds
+            if isinstance(error, httpx.ReadTimeout) and was_cut_short:
+                self._closes_at = time.monotonic()
                 raise self._too_slow() from None
             # Not chained: httpx's errors can quote headers.
             raise self._failure(error) from None
@@ -84,12 +93,14 @@ class HttpConnection:
         except httpx.InvalidURL as error:
             raise SourceError("invalid_url", f"{self._url} cannot be asked: {error}") from None
 
-    def _send(self, request: httpx.Request) -> httpx.Response:
-        try:
-            return self._transport.handle_request(request)
-        except _DROPPED:
-            # A server may close an idle connection just as it is used again. Every request reads.
-            return self._transport.handle_request(request)
+    def _seconds_left(self) -> float:
+        return self._closes_at - time.monotonic()
+
+    def _seconds_for_a_reply(self) -> float:
+        """httpx times each read, so a reply that stalls at the last moment takes twice this."""
+        if (seconds := min(self._limits.reply_seconds, self._seconds_left() / 2)) <= 0:
+            raise self._too_slow()
+        return seconds
 
     def _failure(self, error: httpx.TransportError) -> SourceError:
         if isinstance(error, httpx.TimeoutException):

@@ -99,8 +99,3 @@ class Cgroup(Host, frozen=True, order=True, omit_defaults=True, gc=False):
     container: str = ""
     id: str = ""
     name: str = ""
-
-    @property
-    def is_one_counter(self) -> bool:
-        """Without either label, two series may be the counters of two runs."""
-        return bool(self.id or self.name)

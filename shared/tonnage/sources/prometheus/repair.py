@@ -54,6 +54,18 @@ def mean_and_high(counter: Points, ceiling: float) -> tuple[float | None, float 
     return _rate([rise for rises in steps.values() for rise in rises]), high
 
 
+def without_odd_ends(counter: Points, cores: float) -> Points:
+    """Without a first or last sample that only a rate beyond `cores` joins to its neighbour."""
+
+    def is_odd(pair: Points) -> bool:
+        (before, first), (at, second) = pair
+        return second - first > cores * (at - before) > 0
+
+    if len(counter) < 3:
+        return counter
+    return counter[is_odd(counter[:2]) : len(counter) - is_odd(counter[-2:])]
+
+
 def step_rates(counter: Points, ceiling: float) -> Points:
     return [(end, _rate(rises)) for end, rises in _rises(counter, ceiling).items()]
 

@@ -15,9 +15,9 @@ from msgspec import Struct
 from tonnage.sources.prometheus import usage_queries as queries
 from tonnage.sources.prometheus.client import Points, PrometheusClient
 from tonnage.sources.prometheus.labels import Cgroup
+from tonnage.sources.prometheus.lives import ANOTHER_INTERVAL_FROM, Edges, Life
 from tonnage.sources.prometheus.needs import CPU, MEMORY
 from tonnage.sources.prometheus.promql import Query, Span
-from tonnage.sources.prometheus.runs import Life
 from tonnage.sources.prometheus.survey import Survey
 from tonnage.sources.prometheus.timing import STEP, aligned
 
@@ -31,14 +31,11 @@ _LEAST_SAMPLES_A_BUCKET: Final = 20
 # Five minutes each in a week. In longer ones, runs that came in turn would seem to overlap.
 _STEPS_FOR_EDGES: Final = 2016
 _SECONDS_FOR_AN_INTERVAL: Final = 1200
-# Uneven timestamps alone do not make a series seem this much sparser than the rest.
-_SPARSER_FROM: Final = 1.3
 
 
 class Figures(Struct, kw_only=True):
     lives: dict[Cgroup, Life]
-    # From the first sample to the last, to within a scrape.
-    seen: dict[Cgroup, Span]
+    edges: dict[Cgroup, Edges]
     # Those with several series: replicas, or one that took over from another.
     doubled: set[Cgroup]
     cpu_resets: set[Cgroup]
@@ -49,47 +46,46 @@ class Figures(Struct, kw_only=True):
     young_cpu: Values = {}
     memory_peaks: Values
     memory_means: Values
-    pooled_memory_means: Values = {}
+    memory_by_bucket: dict[Cgroup, Points] = {}
     negative_memory: Values
 
 
 class FigureReader:
     def __init__(self, client: PrometheusClient, survey: Survey, matchers: Sequence[str]) -> None:
         self._client, self._window, self._matchers = client, survey.window, matchers
-        self._scraping = survey.scraping
+        self._scraping, self._ceilings = survey.scraping, survey.ceilings
         most = survey.window.seconds / survey.scraping.interval / _LEAST_SAMPLES_A_BUCKET
         self._width = survey.window.seconds / next((n for n in _BUCKET_COUNTS if n <= most), 1)
-        self._edge_step = STEP * ceil(survey.window.seconds / _STEPS_FOR_EDGES / STEP)
 
     def read(self) -> Figures:
+        peaks = queries.memory_peak(self._ceilings.memory_bytes)
         with self._client.pool() as pool:
             reads: dict[str, Future[Any]] = {}
             reads["cpu_high"] = pool.submit(self._instant, queries.cpu_high(self._scraping))
             counts = pool.submit(self._buckets, "CPU sample counts", "count_over_time", CPU)
             oddities = pool.submit(self._instant, queries.CPU_ODDITIES)
-            reads["memory_peaks"] = pool.submit(self._instant, queries.MEMORY_PEAK)
+            reads["memory_peaks"] = pool.submit(self._instant, peaks)
             reads["memory_means"] = pool.submit(self._instant, queries.MEMORY_MEAN)
             reads["cpu_increases"] = pool.submit(self._instant, queries.CPU_INCREASE)
             reads["negative_memory"] = pool.submit(self._instant, queries.NEGATIVE_MEMORY)
 
             lives = self._with_own_intervals(counts.result())
-            odd = {key: divmod(n, queries.PER_RESET) for key, n in oddities.result().items()}
+            odd = {key: divmod(n, queries.PACKED) for key, n in oddities.result().items()}
             doubled = {cgroup for cgroup, (_, series) in odd.items() if series > 1}
             reads |= self._further_cpu(pool, lives.values(), doubled)
-            seen = self._seen(CPU, lives.values())
+            edges = self._edges(CPU, lives.values())
             if others := self._without_cpu(reads["memory_peaks"].result().keys() - lives.keys()):
-                lives, seen = lives | others, self._seen(MEMORY, others.values()) | seen
+                lives, edges = lives | others, self._edges(MEMORY, others.values()) | edges
                 # Nothing has counted their series.
                 doubled |= others.keys()
-            for cgroup, span in seen.items():
-                if life := lives.get(cgroup):
-                    lives[cgroup] = life.within(span, self._scraping.interval, self._edge_step)
             if doubled:
-                pooled = queries.POOLED_MEMORY_MEAN
-                reads["pooled_memory_means"] = pool.submit(self._instant, pooled)
+                means = "memory in parts", "avg_over_time", MEMORY
+                reads["memory_by_bucket"] = pool.submit(self._buckets, *means)
+            for cgroup in lives.keys() & edges.keys():
+                lives[cgroup] = lives[cgroup].within(edges[cgroup], self._scraping.interval)
             return Figures(
                 lives=lives,
-                seen=seen,
+                edges=edges,
                 doubled=doubled,
                 cpu_resets={cgroup for cgroup, (resets, _) in odd.items() if resets},
                 **{name: read.result() for name, read in reads.items()},
@@ -102,7 +98,7 @@ class FigureReader:
         reads: dict[str, Future[Any]] = {}
         if doubled or not all(life.fills_window for life in kinds):
             reads["cpu_rises"] = pool.submit(self._instant, queries.CPU_RISE)
-        if not all(cgroup.is_one_counter for cgroup in doubled):
+        if doubled:
             reads["cpu_by_bucket"] = pool.submit(self._buckets, "CPU in parts", "increase", CPU)
         if any(life.seconds <= longest for life in kinds):
             span = self._window.last(min(self._window.seconds, longest))
@@ -128,21 +124,26 @@ class FigureReader:
         lives, step = self._lives(counts), _SECONDS_FOR_AN_INTERVAL
         if self._scraping.is_sparse or all(life.shows_own_interval for life in lives.values()):
             return lives
-        least = _SPARSER_FROM * self._scraping.interval
+        least = ANOTHER_INTERVAL_FROM * self._scraping.interval
         fullest = self._instant(queries.fullest_steps(step, least), self._window.last(3 * step))
         for cgroup in fullest.keys() & lives.keys():
             if (interval := step / fullest[cgroup]) >= least:
                 lives[cgroup] = self._life(counts[cgroup], interval)
         return lives
 
-    def _seen(self, metric: str, lives: Iterable[Life]) -> dict[Cgroup, Span]:
+    def _edges(self, metric: str, lives: Iterable[Life]) -> dict[Cgroup, Edges]:
         if all(life.fills_window for life in lives):
             return {}
-        step, interval = self._edge_step, self._scraping.interval
+        step = STEP * ceil(self._window.seconds / _STEPS_FOR_EDGES / STEP)
         span, shift = aligned(self._window, step)
-        sides = [queries.edge(metric, side, step, interval, shift) for side in ("starts", "ends")]
+        sides = [queries.edge(metric, side, step, shift) for side in ("starts", "ends")]
         starts, ends = map(dict, self._client.instants(sides, span, self._matchers))
-        return {key: Span(starts[key], ends[key]) for key in starts.keys() & ends.keys()}
+        found = {}
+        for cgroup in starts.keys() & ends.keys():
+            negated, first_samples = divmod(starts[cgroup], queries.PACKED)
+            last, last_samples = divmod(ends[cgroup], queries.PACKED)
+            found[cgroup] = Edges(step, -negated - shift, first_samples, last - shift, last_samples)
+        return found
 
     def _instant(self, query: Query[Cgroup], span: Span | None = None) -> Values:
         return dict(self._client.instant(query, span or self._window, self._matchers))

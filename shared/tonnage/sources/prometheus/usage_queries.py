@@ -16,8 +16,8 @@ from tonnage.sources.prometheus.scraping import CONTAINERS, Scraping
 from tonnage.sources.prometheus.timing import STEP, offset
 
 _BY_CGROUP: Final = by(*Cgroup.__struct_fields__)
-# More series than any one container has, so that one number can carry two counts.
-PER_RESET: Final = 10_000
+# More than a container has series, or samples in a step, so that one number can carry two.
+PACKED: Final = 10_000
 
 Side = Literal["starts", "ends"]
 _Text = Callable[[str, Scope], str]
@@ -48,6 +48,15 @@ def cpu_high(scraping: Scraping) -> Query[Cgroup]:
     )
 
 
+def memory_peak(ceiling: float) -> Query[Cgroup]:
+    """An infinite one would be left out of the answer, and so go unrepaired."""
+    return _query(
+        "memory peak",
+        MEMORY,
+        lambda m, q: f"clamp_max(max_over_time({m}[{q.window}]), {2 * ceiling:.0f})",
+    )
+
+
 def young_cpu(scraping: Scraping) -> Query[Cgroup]:
     """The mean of series that began in the span, where `increase` would guess too much."""
 
@@ -60,22 +69,19 @@ def young_cpu(scraping: Scraping) -> Query[Cgroup]:
     return _query("CPU of new containers", CPU, text)
 
 
-def edge(metric: str, side: Side, step: float, interval: float, shift: float) -> Query[Cgroup]:
-    """When a series' first or last sample was taken, by its outermost step and the samples in it.
+def edge(metric: str, side: Side, step: float, shift: float) -> Query[Cgroup]:
+    """A series' samples in its outermost step, plus `PACKED` times that step's end.
 
-    An operator inside a subquery takes longer than all the rest of it, so there is only one.
+    For its start the end is negated. An operator inside a subquery takes longer than all the rest
+    of it, so there is only one.
     """
-    spacing = min(interval, step)
 
     def text(m: str, q: Scope) -> str:
         samples = f"count_over_time({m}[{lookback(step)}]{offset(shift)})"
-        time, unit, correction = f"time() / {spacing:g}", spacing, step + shift
-        if side == "starts":
-            time, unit, correction = f"time() / -{spacing:g}", -spacing, shift - spacing
-        outermost = f"max_over_time(({samples} + {time})[{q.window}:{duration(step)}])"
-        return f"max {_BY_CGROUP} (\n  {outermost}\n) * {unit:g} - {correction:.3f}"
+        time = f"time() * {-PACKED if side == 'starts' else PACKED}"
+        return f"max_over_time(({samples} + {time})[{q.window}:{duration(step)}])"
 
-    return _grouped(f"container {side}", metric, text)
+    return _query(f"container {side}", metric, text)
 
 
 def fullest_steps(step: float, sparse_from: float) -> Query[Cgroup]:
@@ -111,18 +117,9 @@ CPU_RISE: Final = _grouped(
 CPU_ODDITIES: Final = _grouped(
     "CPU resets and doubles",
     CPU,
-    lambda m, q: f"sum {_BY_CGROUP} (resets({m}[{q.window}]) * {PER_RESET} + 1) > 1",
+    lambda m, q: f"sum {_BY_CGROUP} (resets({m}[{q.window}]) * {PACKED} + 1) > 1",
 )
-MEMORY_PEAK: Final = _grouped("memory peak", MEMORY, partial(_over_window, "max", "max_over_time"))
 MEMORY_MEAN: Final = _grouped("memory mean", MEMORY, partial(_over_window, "max", "avg_over_time"))
-POOLED_MEMORY_MEAN: Final = _grouped(
-    "memory mean of doubles",
-    MEMORY,
-    lambda m, q: (
-        f"{_over_window('sum', 'sum_over_time', m, q)}\n"
-        f"/ {_over_window('sum', 'count_over_time', m, q)}"
-    ),
-)
 NEGATIVE_MEMORY: Final = _query(
     "negative memory", MEMORY, lambda m, q: f"min_over_time({m}[{q.window}]) < 0"
 )
