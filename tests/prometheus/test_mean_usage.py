@@ -189,6 +189,11 @@ def hard_cases(cluster):
 
     burst = Container("app", 2, 4, lambda ago: 1 if 1 / 6 <= ago < 0.5 else 0.2, 1)
     changed(cluster, "young-gap", burst, gap, (2 / 3, 0))
+
+    def gap_into_the_last_step(series):
+        return [series._replace(samples=series.samples[:5] + series.samples[-2:])]
+
+    changed(cluster, "young-late-gap", APP, gap_into_the_last_step, (1 / 3, 0))
     changed(cluster, "infinite", APP, with_sample(MEMORY, 99, lambda _: math.inf))
     # The window's first sample, of a counter that is two days old.
     changed(cluster, "first-zero", APP, with_sample(CPU, -1440, lambda _: 0), (47, 0))
@@ -201,6 +206,7 @@ def hard_cases(cluster):
         ("late-replica", (18 * 1 + 6 * 3) / 24, 1.5),
         ("young-replica", (20 * 0.1 + 10 * 1) / 30, 1),
         ("young-gap", (20 * 1 + 20 * 0.2) / 40, 1),
+        ("young-late-gap", 0.4, 1),
         ("infinite", 0.4, 1),
         ("first-zero", 0.4, 1),
         ("last-high", 0.4, 1),

@@ -83,10 +83,10 @@ class UsageReader:
             # one interval that `increase` adds at a run's ends.
             high = life.mean_rate(dict(figures.cpu_by_bucket.get(cgroup, ())), edges)
             return high and min(high, max(mean or 0.0, high * (1 - 1 / life.samples)))
-        # An old series also looks new after a time without scrapes, which no rate bridges.
-        is_young = life.seconds <= YOUNG_SAMPLES * interval
-        if is_young and seconds < life.seconds + 2 * interval and cgroup in figures.young_cpu:
-            return figures.young_cpu[cgroup]
+        # An old series also looks new after a time without scrapes.
+        if life.seconds <= YOUNG_SAMPLES * interval and cgroup in figures.young_cpu:
+            # No rate bridges a longer gap, so such a run is left to its raw samples.
+            return figures.young_cpu[cgroup] if seconds < life.seconds + 2 * interval else None
         if not life.fills_window:
             return mean
         increase = figures.cpu_increases.get(cgroup)
