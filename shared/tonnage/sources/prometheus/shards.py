@@ -29,7 +29,7 @@ from tonnage.sources.prometheus.usage import UsageReader
 
 # A shard passes over this many samples about a dozen times: two minutes at 3 million a second.
 SAMPLES_A_SHARD: Final = 30_000_000
-# Each of a shard's queries matches every pod's name, which in smaller shards adds a fifth.
+# Each of a shard's queries matches every pod's name, which in smaller shards adds a tenth.
 SERIES_A_SHARD: Final = 40_000
 NODE_POINTS_A_SHARD: Final = 500_000
 # A stretch of time passes once over ReplicaSets and Jobs, of which there can be several to a pod.
