@@ -36,7 +36,6 @@ class Owners:
         for row in pod_rows:
             owner = controller(row.owner_kind, row.owner_name, row.owner_is_controller)
             self._of_pods[row.namespace, row.pod].append((row.uid, owner))
-        self._roots: dict[WorkloadKey, WorkloadKey] = {}
         self._parents: dict[WorkloadKey, Owner] = {}
         for link in ownerships:
             self._parents[link.child] = max(link.owner, self._parents.get(link.child, _NOBODY))
@@ -49,23 +48,17 @@ class Owners:
         """`created_by` is the present controller, which decides where there were several."""
         namespace, name, uid = pod
         namesakes = self._of_pods.get((namespace, name), ())
-        if len(namesakes) == 1:
-            owner = namesakes[0][1]
-        else:
-            owners = [o for its, o in namesakes if its == uid] or [o for _, o in namesakes]
-            if created_by is not None and (created_by in owners or not owners):
-                owners = [created_by]
-            owner = max(owners, default=_NOBODY)
+        owners = [o for its, o in namesakes if its == uid] or [o for _, o in namesakes]
+        if created_by is not None and (created_by in owners or not owners):
+            owners = [created_by]
+        owner = max(owners, default=_NOBODY)
         return (namespace, "Pod", name) if owner == _NOBODY else self.root((namespace, *owner))
 
-    def root(self, child: WorkloadKey) -> WorkloadKey:
-        if known := self._roots.get(child):
-            return known
-        workload, passed = child, set()
+    def root(self, workload: WorkloadKey) -> WorkloadKey:
+        passed = set()
         while (owner := self._parents.get(workload, _NOBODY)) != _NOBODY and workload not in passed:
             passed.add(workload)
             workload = (workload[0], *owner)
-        self._roots[child] = workload
         return workload
 
     def knows(self, workload: WorkloadKey) -> bool:

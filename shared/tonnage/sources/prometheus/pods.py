@@ -40,9 +40,7 @@ class PodIndex:
 
     def find(self, key: PodKey) -> list[Pod]:
         """By namespace and name alone where either side has no uid."""
-        namesakes = self._by_name.get(key[:2], [])
-        if len(namesakes) == 1 and namesakes[0].key == key:
-            return namesakes
+        namesakes = self._by_name.get(key[:2], ())
         return [pod for pod in namesakes if not key[2] or pod.key[2] in ("", key[2])]
 
     def join(self, rows: Rows) -> Iterator[tuple[Pod, PodRow, float]]:

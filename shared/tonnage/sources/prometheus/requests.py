@@ -32,9 +32,8 @@ class Requests(Struct):
         if resource in self.scheduled:
             return self.scheduled[resource]
         containers = self.long_running if self.sidecars else self.apps
-        running = fsum([each[resource] for each in containers.values() if resource in each])
-        running += self.overhead.get(resource, 0.0)
-        return max(running, self.floor(resource)) if self.inits else running
+        running = fsum([amounts.get(resource, 0.0) for amounts in containers.values()])
+        return max(running + self.overhead.get(resource, 0.0), self.floor(resource))
 
     def floor(self, resource: str) -> float:
         """What it would hold if its long-running containers asked for nothing."""
