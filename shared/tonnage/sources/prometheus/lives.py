@@ -124,7 +124,7 @@ class Life:
     def _first_scrape(self) -> float:
         return self._window.start + self._spacing
 
-    @property
+    @cached_property
     def _counted(self) -> float:
         start, stop = self._spans[0][0], self._spans[-1][1]
         return stop - start - self._spacing * (self._seconds[self._ends[0]] == self._width)

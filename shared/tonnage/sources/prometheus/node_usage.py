@@ -55,23 +55,13 @@ class TallyReader:
         self._most_cpu = {node.name: node.cpu * _BEYOND_ITS_CORES for node in nodes if node.cpu}
 
     def read(self, span: Span, sources: Mapping[str, OwnSource]) -> list[Tally]:
-        tallies: list[Tally] = []
-        rest = dict(sources)
+        steady, unsteady = self._added_up(span, {n for n, s in sources.items() if s == "cadvisor"})
+        tallies = [tally for node, totals in steady.items() for tally in _tallies(node, totals)]
         # The sources that are read step by step, with the matchers that confine each.
-        stepped: dict[OwnSource, Sequence[str]] = dict.fromkeys(sources.values(), ())
-        if stepped.pop("cadvisor", None) is not None:
-            others: list[Host] = []
-            found = read_steady_nodes(self._client, span, self._scraping, self._directory)
-            for node, (hosts, totals) in found.items():
-                if sources.get(node) != "cadvisor":
-                    continue
-                if totals and self._is_possible(node, totals):
-                    tallies += _tallies(node, totals)
-                    del rest[node]
-                else:
-                    others += hosts
-            if others:
-                stepped["cadvisor"] = _only(others)
+        stepped: dict[OwnSource, Sequence[str]] = {"cadvisor": _only(unsteady)} if unsteady else {}
+        if "node_exporter" in sources.values():
+            stepped["node_exporter"] = ()
+        rest = {node: source for node, source in sources.items() if node not in steady}
         with self._client.pool() as pool:
             reads = [
                 (source, pool.submit(self._step_by_step, span, source, figure, matchers))
@@ -81,6 +71,20 @@ class TallyReader:
             for source, read in reads:
                 tallies += [tally for tally in read.result() if rest.get(tally.node) == source]
         return tallies
+
+    def _added_up(self, span: Span, nodes: set[str]) -> tuple[dict[str, Totals], list[Host]]:
+        """Of these nodes, the totals of the steady ones, and the hosts of the others."""
+        if not nodes:
+            return {}, []
+        steady, unsteady = {}, list[Host]()
+        found = read_steady_nodes(self._client, span, self._scraping, self._directory)
+        for node in sorted(nodes & found.keys()):
+            hosts, totals = found[node]
+            if totals and self._is_possible(node, totals):
+                steady[node] = totals
+            else:
+                unsteady += hosts
+        return steady, unsteady
 
     def _ceiling(self, node: str, figure: Figure) -> float:
         if figure == "CPU":
@@ -99,7 +103,7 @@ class TallyReader:
         rows = self._client.range(query, steps, STEP, matchers)
         reach = self._scraping.reach + shift
         if (source, figure) == ("cadvisor", "CPU"):
-            rows = self._without_glitches(rows, span, reach)
+            rows = self._repaired(rows, span, reach)
         return [
             Tally(node, figure, len(values), fsum(values), max(values))
             for node, values in by_machine(
@@ -107,7 +111,7 @@ class TallyReader:
             ).items()
         ]
 
-    def _without_glitches(self, rows: Rows, span: Span, reach: float) -> Rows:
+    def _repaired(self, rows: Rows, span: Span, reach: float) -> Rows:
         """One bad sample of a counter can spoil every later step on VictoriaMetrics."""
         ceilings = {}
         for host, points in rows:

@@ -5,7 +5,6 @@ takes Prometheus three times as long. Grouping by `max` makes replicas of a seri
 """
 
 from collections.abc import Callable
-from functools import partial
 from math import ceil
 from typing import Final, Literal
 
@@ -30,10 +29,6 @@ def _grouped(name: str, metric: str, text: _Text) -> Query[Cgroup]:
 
 def _query(name: str, metric: str, text: _Text) -> Query[Cgroup]:
     return _grouped(name, metric, lambda m, q: f"max {_BY_CGROUP} (\n  {text(m, q)}\n)")
-
-
-def _over_window(grouping: str, function: str, m: str, q: Scope) -> str:
-    return f"{grouping} {_BY_CGROUP} ({function}({m}[{q.window}]))"
 
 
 def by_bucket(name: str, function: str, metric: str, width: float) -> Query[Cgroup]:
@@ -104,14 +99,14 @@ def fullest_steps(step: float, sparse_from: float) -> Query[Cgroup]:
     return _query("containers' own intervals", CPU, text)
 
 
-CPU_INCREASE: Final = _grouped("CPU increase", CPU, partial(_over_window, "max", "increase"))
+CPU_INCREASE: Final = _query("CPU increase", CPU, lambda m, q: f"increase({m}[{q.window}])")
 # Where a series begins or ends, `increase` guesses at the work before and after it.
 CPU_RISE: Final = _grouped(
     "CPU rise",
     CPU,
     lambda m, q: (
-        f"{_over_window('max', 'max_over_time', m, q)}\n"
-        f"- {_over_window('min', 'min_over_time', m, q)}"
+        f"max {_BY_CGROUP} (max_over_time({m}[{q.window}]))\n"
+        f"- min {_BY_CGROUP} (min_over_time({m}[{q.window}]))"
     ),
 )
 CPU_ODDITIES: Final = _grouped(
@@ -119,7 +114,7 @@ CPU_ODDITIES: Final = _grouped(
     CPU,
     lambda m, q: f"sum {_BY_CGROUP} (resets({m}[{q.window}]) * {PACKED} + 1) > 1",
 )
-MEMORY_MEAN: Final = _grouped("memory mean", MEMORY, partial(_over_window, "max", "avg_over_time"))
+MEMORY_MEAN: Final = _query("memory mean", MEMORY, lambda m, q: f"avg_over_time({m}[{q.window}])")
 NEGATIVE_MEMORY: Final = _query(
     "negative memory", MEMORY, lambda m, q: f"min_over_time({m}[{q.window}]) < 0"
 )
