@@ -87,7 +87,7 @@ def _account(number: int, clusters: int) -> Account:
 
 
 def _calls_a_thing(meter: _Meter, accounts: list[Account], clusters: int) -> float:
-    from tonnage.clouds.discovery import scan_account
+    from tonnage.clouds.registry import scan_account
 
     meter.calls.clear()
     listings = [scan_account(account) for account in accounts]

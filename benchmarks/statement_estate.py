@@ -12,15 +12,14 @@ from msgspec.structs import replace
 from tonnage.hosts.local.server import local_api
 from tonnage.hosts.local.site import BASE_URL, Access, Site
 from tonnage.jobs.accrual.stores import days_of
-from tonnage.model.accrued import Terms
 from tonnage.model.clusters import Cluster
-from tonnage.model.day_facts import DayFacts
+from tonnage.model.days import DayFacts, Terms
 from tonnage.model.inventory import Inventory, Node, Placement, Workload
 from tonnage.model.teams import TeamRule, TeamRules
 from tonnage.model.units import GIB
 from tonnage.statements.accrual import price_day
 from tonnage.statements.periods import Span
-from tonnage.storage.teams import Teams
+from tonnage.storage.statements import Teams
 from tonnage.wiring import local_host
 
 WORKLOADS: Final = 2_000

@@ -4,6 +4,10 @@ import os
 
 import pytest
 
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("api_server", "cloud_accounts", "command", "history")
+]
+
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",

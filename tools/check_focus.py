@@ -14,8 +14,8 @@ import tempfile
 from pathlib import Path
 from typing import Final
 
-from tests.reports import month
-from tests.reports.day import small_day
+from tests.render import month
+from tests.render.day import small_day
 from tonnage.render.focus import focus_chunks
 
 # The validator skips a conditional rule unless it is told that the condition holds. The other

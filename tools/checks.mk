@@ -7,13 +7,13 @@ FAULT_SEEDS ?= 5
 .PHONY: check-lambda check-faults check-limits fuzz-api fuzz-upload lock-checks
 
 check-lambda: build $(CHECKS)/ready
-	$(BIN)/pytest -q tests/robustness/check_lambda.py
+	$(BIN)/pytest -q tests/system/check_lambda.py
 
 check-faults: .venv/dev
-	FAULT_SEEDS=$(FAULT_SEEDS) $(BIN)/pytest -q --timeout 0 tests/robustness/check_faults.py
+	FAULT_SEEDS=$(FAULT_SEEDS) $(BIN)/pytest -q --timeout 0 tests/system/check_faults.py
 
 check-limits: .venv/dev
-	$(BIN)/pytest -q tests/robustness/check_limits.py
+	$(BIN)/pytest -q tests/system/check_limits.py
 
 fuzz-api: $(CHECKS)/ready
 	$(BIN)/python -m tools.fuzz_api $(CHECKS)/bin/schemathesis --max-examples $(FUZZ_EXAMPLES)

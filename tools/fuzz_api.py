@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 from typing import Final
 
-from tests.robustness.furnished import furnish
-from tests.robustness.isolated import serving
 from tests.support.portal import LocalPortal
+from tests.system.furnished import furnish
+from tests.system.isolated import serving
 
 OPENAPI: Final = Path(__file__).parent.parent / "docs" / "openapi.json"
 CHECKS: Final = (

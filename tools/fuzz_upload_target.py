@@ -6,12 +6,12 @@ from typing import get_args
 
 import msgspec
 
-from tonnage.allocation import build_result
+from tonnage.allocation.document import build_result
+from tonnage.model.allocation import Method, Policy
 from tonnage.model.errors import InvalidInputError, TooLargeError
 from tonnage.model.inventory import Inventory
-from tonnage.model.policy import Method, Policy
 from tonnage.model.result import Result
-from tonnage.sources.upload import read_upload
+from tonnage.sources.upload.reader import read_upload
 
 _AT = datetime(2026, 3, 10, tzinfo=UTC)
 

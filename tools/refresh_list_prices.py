@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, Final
 
 from tonnage.clouds.aws.access import AwsAccess
-from tonnage.clouds.aws.money.list_prices import list_prices
+from tonnage.clouds.aws.prices import list_prices
 from tonnage.clouds.gcp.access import GoogleAccess
-from tonnage.clouds.gcp.money.catalog import unit_prices
+from tonnage.clouds.gcp.prices import unit_prices
 from tonnage.model.billing import Offer, Prices, unit_prices_key
 from tonnage.model.errors import TonnageError
 from tonnage.pricing import catalog

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from typing import Final
 
-from tests.reports import month
-from tests.reports.browser import CHROMIUM, chromium
+from tests.render import month
+from tests.support.browser import CHROMIUM, chromium
 from tonnage.render.html.statement import render_statement_html
 
 PICTURE: Final = Path(__file__).parents[1] / "docs" / "images" / "report.png"

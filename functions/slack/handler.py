@@ -3,7 +3,7 @@
 from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from tonnage.api.reading import raw_body
+from tonnage.api.endpoints import raw_body
 from tonnage.api.replies import as_response
 from tonnage.api.slack import PATH, answer_slack
 from tonnage.hosts.aws import Event, answer_logged, host, logger, secret

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from tonnage.allocation import build_result
+from tonnage.allocation.document import build_result
+from tonnage.model.allocation import SYSTEM_NAMESPACES, IdleMode, Method, OverheadMode, Policy
 from tonnage.model.errors import InvalidInputError, InvalidUploadError, TonnageError
-from tonnage.model.policy import SYSTEM_NAMESPACES, IdleMode, Method, OverheadMode, Policy
 from tonnage.model.result import Result
-from tonnage.pricing import MAX_HOURLY_PRICE
-from tonnage.sources.upload import MAX_BYTES, read_upload
+from tonnage.pricing.built_in import MAX_HOURLY_PRICE
+from tonnage.sources.upload.limits import MAX_BYTES
+from tonnage.sources.upload.reader import read_upload
 
 __all__ = ["InvalidUploadError", "Result", "TonnageError", "__version__", "allocate"]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Final, Literal, NamedTuple, get_arg
 
 import msgspec
 
-from tonnage.jobs.services import Services, Tuning
+from tonnage.jobs.engine.services import Services, Tuning
 from tonnage.model.errors import InvalidInputError
 from tonnage.storage.ports import Topic
 

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from tonnage.allocation import build_result
+from tonnage.allocation.document import build_result
+from tonnage.model.allocation import Policy
 from tonnage.model.inventory import Inventory, Node, Placement, Workload
-from tonnage.model.policy import Policy
 from tonnage.model.units import GIB
 
 AT = datetime(2026, 7, 1, tzinfo=UTC)

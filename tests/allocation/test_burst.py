@@ -1,10 +1,10 @@
 import pytest
 
 from tests.allocation.clusters import AT, cluster, node, pods, result_of
-from tonnage.allocation import build_result, cost_cluster
-from tonnage.model.allocation import Burst
-from tonnage.model.market import Market, Rate
-from tonnage.model.policy import Policy
+from tonnage.allocation.document import build_result
+from tonnage.allocation.engine import cost_cluster
+from tonnage.model.allocation import Burst, Policy
+from tonnage.model.prices import Market, Rate
 
 ID = "aws:///us-east-1a/i-0abc"
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.allocation.clusters import AT, column, node, pods, result_of
-from tonnage.allocation import build_result
-from tonnage.sources.upload import read_upload
+from tonnage.allocation.document import build_result
+from tonnage.sources.upload.reader import read_upload
 
 SHOP = b"""[nodes]
 name,instance_type,region,cpu,memory_gib,hourly_cost

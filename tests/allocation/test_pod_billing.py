@@ -2,10 +2,11 @@ import pytest
 
 import tonnage
 from tests.allocation.clusters import AT, cluster, column, node, pods, result_of, warnings_of
-from tonnage.allocation import build_result, cost_cluster
+from tonnage.allocation.document import build_result
+from tonnage.allocation.engine import cost_cluster
+from tonnage.model.allocation import Policy
 from tonnage.model.notices import Notice
-from tonnage.model.policy import Policy
-from tonnage.sources.nodes import node_from_labels
+from tonnage.sources.kubernetes.node_labels import node_from_labels
 
 FARGATE = node("f", compute="fargate")
 AUTOPILOT = node("p", compute="autopilot_pod", instance_type="e2-standard-4")

@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tests.allocation.clusters import cluster, node, pods, result_of
-from tonnage.allocation import cost_cluster
-from tonnage.model.policy import Policy
+from tonnage.allocation.engine import cost_cluster
+from tonnage.model.allocation import Policy
 from tonnage.model.units import GIB
 
 repeatable = settings(

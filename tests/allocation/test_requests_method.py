@@ -1,8 +1,8 @@
 import pytest
 
 from tests.allocation.clusters import cluster, column, node, pods, result_of, warnings_of
-from tonnage.allocation import allocate
-from tonnage.model.policy import Policy
+from tonnage.allocation.engine import allocate
+from tonnage.model.allocation import Policy
 from tonnage.model.prices import NodePrice
 
 

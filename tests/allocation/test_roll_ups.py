@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from tests.allocation.clusters import AT, cluster, column, node, pods, result_of
-from tonnage.allocation import build_result
+from tonnage.allocation.document import build_result
 from tonnage.model.notices import Notice
 from tonnage.model.units import GIB
 

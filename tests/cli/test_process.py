@@ -22,7 +22,7 @@ def test_no_arguments_lists_the_commands(tonnage):
 
 
 def test_a_bug_is_one_line_and_status_2(tonnage, small, monkeypatch):
-    monkeypatch.setattr("tonnage.allocation.build_result", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("tonnage.allocation.document.build_result", lambda *_, **__: 1 / 0)
     run = tonnage("allocate", small)
     assert (run.status, run.out) == (2, "")
     assert run.err.startswith("Error: unexpected ZeroDivisionError")

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.aws_clouds import HOST_ACCOUNT, LINKED_ACCOUNT, aws_account, role_arn
 from tests.support.google import AUTHORITY
-from tonnage.clouds.discovery import member_accounts, scan_account
+from tonnage.clouds.registry import member_accounts, scan_account
 from tonnage.model.errors import SourceError
 
 EAST, WEST = "us-east-1", "eu-west-1"

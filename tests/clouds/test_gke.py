@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.google import AUTHORITY, PROJECT, error, gcp_account, key_file
-from tonnage.clouds.discovery import scan_account
-from tonnage.model.identity import resource_id
+from tonnage.clouds.registry import scan_account
+from tonnage.model.clouds import resource_id
 
 A, B = "us-central1-a", "us-central1-b"
 

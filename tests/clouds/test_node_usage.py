@@ -5,7 +5,7 @@ import pytest
 from tests.support.aws_clouds import aws_account
 from tests.support.google import PROJECT, error, gcp_account, key_file
 from tests.support.google_metrics import cpu_series, memory_series
-from tonnage.clouds.discovery import node_usage
+from tonnage.clouds.registry import node_usage
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.inventory import Node
 

@@ -5,9 +5,9 @@ import pytest
 from tests.support.gpu_cluster import AT, deployment, node, pod
 from tests.support.gpu_scan import codes, given, names
 from tests.support.gpu_series import busy, gpu
-from tonnage.gpu import as_findings
-from tonnage.gpu.models import model_name
-from tonnage.model.suppressions import Suppression
+from tonnage.gpu.hardware import model_name
+from tonnage.gpu.report import as_findings
+from tonnage.model.findings import Suppression
 
 G5 = {"model": "NVIDIA A10G", "labels": {"node.kubernetes.io/instance-type": "g5.12xlarge"}}
 G5_PRICE = 5.672

@@ -17,9 +17,10 @@ from tests.support.gpu_scan import (
 from tests.support.gpu_series import between, busy, gpu, unseen, until
 from tests.support.loopback import Reply, serve
 from tests.support.prometheus import running
-from tonnage.gpu import require_live_metrics
+from tonnage.gpu.report import require_live_metrics
 from tonnage.model.errors import SourceError, TonnageError
-from tonnage.sources.gpu import diagnose, read_facts
+from tonnage.sources.gpu.doctor import diagnose
+from tonnage.sources.gpu.facts import read_facts
 from tonnage.sources.gpu.spoiled import MOST_HOURS
 
 IDLE = Cluster(node("a", pod("nb", gpu())))

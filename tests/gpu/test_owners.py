@@ -3,7 +3,7 @@ from datetime import timedelta
 from tests.support.gpu_cluster import AT, Cluster, crashing, deployment, node, pod, thing
 from tests.support.gpu_scan import cases, codes, given, kube_client, prometheus_client
 from tests.support.gpu_series import busy, gpu
-from tonnage.sources.gpu import read_facts
+from tonnage.sources.gpu.facts import read_facts
 
 CRON = thing("CronJob", "nightly")
 NOTEBOOK = thing("Notebook", "lab", api_version="kubeflow.org/v1")

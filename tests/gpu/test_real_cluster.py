@@ -11,8 +11,10 @@ from tests.support.gpu_scan import prometheus_client, report_of
 from tests.support.gpu_series import busy, gpu
 from tests.support.kube import start_kube
 from tests.support.prometheus import running
-from tonnage.sources.gpu import diagnose, read_facts
-from tonnage.sources.kubernetes import KubeForbiddenError, open_kube
+from tonnage.sources.gpu.doctor import diagnose
+from tonnage.sources.gpu.facts import read_facts
+from tonnage.sources.kubernetes.client import open_kube
+from tonnage.sources.kubernetes.config import KubeForbiddenError
 
 RBAC = (Path(__file__).parents[2] / "infra/kubernetes/gpu-scan-rbac.yaml").read_text()
 PAGE = 5

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.portal import SMALL, LocalPortal, big_csv
 from tests.support.server import running_server
-from tonnage.jobs.attempt import Attempt
+from tonnage.jobs.engine.attempts import Attempt
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import pytest
 
 from tonnage.model.inventory import Node
 from tonnage.model.prices import NodePrice
-from tonnage.pricing import price_nodes
+from tonnage.pricing.ladder import price_nodes
 
 
 def priced(cluster_prices=None, **fields):

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.allocation.clusters import AT, cluster, pods, warnings_of
-from tonnage.allocation import build_result
+from tonnage.allocation.document import build_result
 from tonnage.model.inventory import Node
-from tonnage.model.market import Market, Rate, RateKey
 from tonnage.model.notices import Notice
-from tonnage.model.prices import NodePrice
-from tonnage.pricing import price_nodes, rate_key
+from tonnage.model.prices import Market, NodePrice, Rate, RateKey
+from tonnage.pricing.ladder import price_nodes
+from tonnage.pricing.market import rate_key
 
 NODE = Node(
     name="a", instance_type="m5.large", region="us-east-1", provider_id="aws:///us-east-1a/i-0abc"

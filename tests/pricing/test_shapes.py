@@ -1,9 +1,9 @@
 import pytest
 
-from tonnage.model.identity import resource_id
+from tonnage.model.clouds import resource_id
 from tonnage.model.inventory import Node
 from tonnage.model.units import GIB
-from tonnage.pricing import gpu_hourly_price, with_shape
+from tonnage.pricing.catalog import gpu_hourly_price, with_shape
 
 
 @pytest.mark.parametrize(

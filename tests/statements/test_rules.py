@@ -6,19 +6,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.statements.days import GIB, GROUPINGS, codes, costs, dates, machine, shop_day
-from tonnage.model.accrued import Terms
-from tonnage.model.day_facts import DayFacts, LoadBalancer, Mount, Volume
+from tests.support.days import GIB, GROUPINGS, codes, costs, dates, machine, shop_day
+from tonnage.model.allocation import Policy
+from tonnage.model.days import DayFacts, LoadBalancer, Mount, Terms, Volume
 from tonnage.model.inventory import Inventory, Node, Placement, Workload
 from tonnage.model.notices import Notice
-from tonnage.model.policy import Policy
 from tonnage.model.teams import TeamRule
 from tonnage.render.focus import focus_chunks
 from tonnage.statements.accrual import price_day
-from tonnage.statements.document import Basis, build_statement
+from tonnage.statements.document import Basis, UnstoredDays, build_statement
 from tonnage.statements.findings import findings_of
 from tonnage.statements.periods import DAY, Span
-from tonnage.statements.unstored import UnstoredDays
 
 FIRST = date(2026, 2, 1)
 

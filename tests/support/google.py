@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support import google_metrics
-from tonnage.clouds.gcp import transport
+from tonnage.clouds.gcp import access
 from tonnage.model.accounts import Account
 
 PROJECT = "shop-prod"
@@ -239,7 +239,7 @@ def google_cloud():
                 mock.patch.dict(
                     os.environ, TONNAGE_GOOGLE_ENDPOINT=address, CLOUDSDK_CONFIG=os.devnull
                 ),
-                mock.patch.object(transport, "FIRST_WAIT_SECONDS", 0),
+                mock.patch.object(access, "FIRST_WAIT_SECONDS", 0),
             ):
                 yield server.google
         finally:

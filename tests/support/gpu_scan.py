@@ -9,14 +9,15 @@ import pytest
 
 from tests.support.gpu_cluster import AT, Cluster
 from tests.support.loopback import Reply, serve
-from tonnage.gpu import judge
+from tonnage.gpu.report import judge
 from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.sources import Source
-from tonnage.pricing import price_nodes
-from tonnage.sources.connection import Limits, connect
-from tonnage.sources.gpu import read_facts
-from tonnage.sources.kubernetes import from_url, open_kube
-from tonnage.sources.prometheus import PrometheusClient
+from tonnage.pricing.ladder import price_nodes
+from tonnage.sources.gpu.facts import read_facts
+from tonnage.sources.http.connection import Limits, connect
+from tonnage.sources.kubernetes.client import open_kube
+from tonnage.sources.kubernetes.config import from_url
+from tonnage.sources.prometheus.client import PrometheusClient
 
 _ALWAYS_SERVED = ("/api/v1/nodes", "/api/v1/pods", "/api/v1/namespaces")
 _NO_RETRIES = Limits(pause_seconds=())

@@ -23,7 +23,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tonnage.sources.kubernetes import KubeConfig
+from tonnage.sources.kubernetes.config import KubeConfig
 
 INSTALL = ".ci/install-servers"
 INSTALLED = Path.home() / ".cache/tonnage/kube/bin"

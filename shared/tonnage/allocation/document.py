@@ -5,24 +5,26 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Final, TypeVar
 
-from tonnage.allocation.burst_findings import find_burst_trouble
-from tonnage.allocation.caveats import bounded, gap_warnings, method_warnings
-from tonnage.allocation.costing import cost_cluster
-from tonnage.allocation.idle_nodes import find_idle_nodes, idle_node_findings
-from tonnage.allocation.node_rows import bill_nodes, node_row
-from tonnage.allocation.pool_rows import roll_up_pools
+from tonnage.allocation.engine import cost_cluster
+from tonnage.allocation.node_findings import (
+    find_burst_trouble,
+    find_idle_nodes,
+    find_underused_nodes,
+    idle_node_findings,
+)
+from tonnage.allocation.node_rows import bill_nodes, node_row, roll_up_pools
 from tonnage.allocation.rightsizing import rightsize
 from tonnage.allocation.totals import build_totals, round_total
-from tonnage.allocation.underused_nodes import find_underused_nodes
+from tonnage.allocation.warnings import bounded, gap_warnings, method_warnings
 from tonnage.allocation.workload_rows import (
     bill_workloads,
     roll_up_namespaces,
     workload_row,
 )
+from tonnage.model.allocation import Policy
 from tonnage.model.findings import Finding
 from tonnage.model.inventory import Inventory
-from tonnage.model.market import Market
-from tonnage.model.policy import Policy
+from tonnage.model.prices import Market
 from tonnage.model.result import IdleNodeRow, Result, RightsizingRow
 from tonnage.pricing.ladder import Ladder
 

@@ -4,19 +4,81 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from math import fsum
 
-from tonnage.allocation.burst import burst_of, hourly_cost
-from tonnage.allocation.by_capacity import has_size, split_by_capacity
-from tonnage.allocation.by_pod import bill_pods
-from tonnage.allocation.by_requests import split_by_requests
-from tonnage.allocation.overhead import mark_overhead, pass_on_overhead
-from tonnage.model.allocation import Allocation, NodeCost, Share, WorkloadCost
+from msgspec.structs import replace
+
+from tonnage.allocation.methods import (
+    bill_pods,
+    has_size,
+    mark_overhead,
+    pass_on_overhead,
+    split_by_capacity,
+    split_by_requests,
+)
+from tonnage.allocation.quantities import tidy
+from tonnage.model.allocation import (
+    Allocation,
+    Burst,
+    Costing,
+    NodeCost,
+    Policy,
+    Share,
+    WorkloadCost,
+)
+from tonnage.model.clouds import resource_id
 from tonnage.model.inventory import Inventory, Node, Placement
-from tonnage.model.market import CreditMode
-from tonnage.model.policy import Policy
-from tonnage.model.prices import NodePrice
-from tonnage.pricing.pods import billed_by_pod
+from tonnage.model.prices import CreditMode, Market, NodePrice
+from tonnage.pricing.built_in import OWN_SOURCES
+from tonnage.pricing.burstable import burstable
+from tonnage.pricing.catalog import with_shape
+from tonnage.pricing.ladder import price_nodes
+from tonnage.pricing.pod_billing import billed_by_pod
 
 CostedNode = tuple[Node, NodeCost]
+
+
+# PART: A burstable node's baseline, and what its use above that costs.
+
+
+def burst_of(
+    node: Node,
+    price: NodePrice,
+    placements: Sequence[Placement] | None,
+    credit_modes: Mapping[str, CreditMode],
+) -> Burst | None:
+    """`placements` is `None` where it is not known what runs on the node."""
+    known = burstable(node.instance_type)
+    if known is None:
+        return None
+    mode = credit_modes.get(resource_id(node.provider_id) or "", known.default_mode)
+    surplus: float | None = 0.0
+    if mode == "unlimited":
+        usage = _mean_cpu(node, placements)
+        surplus = None if usage is None else known.surplus_hourly_cost(node, usage)
+    hourly = price.hourly_price
+    return Burst(
+        baseline_cpu=known.baseline_cpu,
+        mode=mode,
+        surplus_hourly_cost=surplus,
+        hourly_price_per_baseline_cpu=None if hourly is None else tidy(hourly / known.baseline_cpu),
+    )
+
+
+def hourly_cost(price: NodePrice, burst: Burst | None) -> float:
+    """The price and the surplus, which a user's own price is taken to include already."""
+    if burst is None or price.hourly_price is None or price.source in OWN_SOURCES:
+        return price.hourly_price or 0.0
+    return price.hourly_price + (burst.surplus_hourly_cost or 0.0)
+
+
+def _mean_cpu(node: Node, placements: Sequence[Placement] | None) -> float | None:
+    if node.cpu_usage is not None:
+        return node.cpu_usage
+    if placements is None or not node.hours or any(p.cpu_usage is None for p in placements):
+        return None
+    return fsum((p.cpu_usage or 0.0) * p.pods * p.hours for p in placements) / node.hours
+
+
+# PART: From an inventory and its prices to every node × workload share.
 
 
 def allocate(
@@ -111,3 +173,19 @@ def _by_workload(
     direct = [fsum([share.cost for share in shares]) for shares in of_workload]
     is_overhead = mark_overhead(inventory.workloads, policy.system_namespaces)
     return list(map(WorkloadCost, of_workload, is_overhead, direct, direct))
+
+
+# PART: From an inventory to unrounded costs, for a snapshot and for a statement's day alike.
+
+
+def cost_cluster(
+    inventory: Inventory,
+    policy: Policy,
+    cluster_prices: Mapping[str, float] | None = None,
+    market: Market | None = None,
+) -> Costing:
+    """Price nodes and pods for their own hours, and split the cost."""
+    inventory = replace(inventory, nodes=[with_shape(node) for node in inventory.nodes])
+    prices, warnings = price_nodes(inventory.nodes, cluster_prices or {}, market)
+    allocation = allocate(inventory, prices, policy, market.credit_modes if market else None)
+    return Costing(inventory, prices, allocation, warnings)

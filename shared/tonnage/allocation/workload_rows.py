@@ -6,7 +6,7 @@ from math import inf
 
 from msgspec import Struct
 
-from tonnage.allocation.by_pod import workloads_of_unknown_size
+from tonnage.allocation.methods import workloads_of_unknown_size
 from tonnage.allocation.quantities import Tally, combine, cores, gib, tally, tidy
 from tonnage.model.allocation import Costing, Share
 from tonnage.model.inventory import Workload

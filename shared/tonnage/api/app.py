@@ -9,13 +9,11 @@ from typing import Any, Final
 from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 
 from tonnage.api.auth import Access, Authenticator, bearer_of, require
-from tonnage.api.endpoints import Call, Endpoint
+from tonnage.api.endpoints import Call, Endpoint, arguments_for
 from tonnage.api.openapi import ROUTES
-from tonnage.api.problems import problem, problem_for
-from tonnage.api.reading import arguments_for
-from tonnage.api.replies import Reply, as_response, json_reply
-from tonnage.jobs import collector_tokens
-from tonnage.jobs.services import Services
+from tonnage.api.replies import Reply, as_response, json_reply, problem, problem_for
+from tonnage.jobs.collector import tokens
+from tonnage.jobs.engine.services import Services
 from tonnage.model.errors import ForbiddenError, TonnageError
 
 logger = logging.getLogger(__name__)
@@ -81,10 +79,10 @@ class Api:
     def _admit(self, needed: Access, path: Mapping[str, str]) -> None:
         event = self._resolver.current_event
         bearer = bearer_of(event.headers)
-        if bearer.startswith(collector_tokens.PREFIX):
+        if bearer.startswith(tokens.PREFIX):
             if needed != "collector":
                 raise ForbiddenError("insufficient_scope", "a collector token can only upload")
-            collector_tokens.check_token(self._services, bearer, path["cluster_id"])
+            tokens.check_token(self._services, bearer, path["cluster_id"])
         elif needed == "metrics":
             require(self._authenticate_scrape(event), "read")
         else:

@@ -12,8 +12,7 @@ import msgspec
 from tonnage.api import routes
 from tonnage.api.auth import SCOPES
 from tonnage.api.endpoints import MAX_IDEMPOTENCY_KEY, Answer, Call, Endpoint, Routes
-from tonnage.api.problems import PROBLEM_JSON, Problem
-from tonnage.api.replies import JSON
+from tonnage.api.replies import JSON, PROBLEM_JSON, Problem
 
 Json = dict[str, Any]
 SchemaOf = Callable[[Any], Json]

@@ -7,8 +7,8 @@ from typing import Annotated, Final, Generic, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from tonnage.api.problems import BadRequestError
-from tonnage.jobs.services import Services
+from tonnage.api.replies import BadRequestError
+from tonnage.jobs.engine.services import Services
 from tonnage.storage.layout import TEMPORARY
 from tonnage.storage.records import digest
 

@@ -1,13 +1,27 @@
-"""What a route answers with, when it is not simply a JSON document."""
+"""What a route answers with besides a JSON document: files, and RFC 9457 problems."""
 
+import math
+from http import HTTPStatus
 from typing import Final
 
 import msgspec
 from aws_lambda_powertools.event_handler import Response
 from msgspec import Struct
 
-from tonnage.jobs.services import Services
-from tonnage.jobs.submit import new_id
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.engine.submit import new_id
+from tonnage.model.errors import (
+    ConflictError,
+    ForbiddenError,
+    InvalidInputError,
+    InvalidUploadError,
+    NotFoundError,
+    RowError,
+    TonnageError,
+    TooLargeError,
+    TransientError,
+    UnauthenticatedError,
+)
 from tonnage.model.units import MAX_REPLY_BYTES
 from tonnage.storage.layout import TEMPORARY
 
@@ -15,6 +29,10 @@ JSON: Final = "application/json"
 _LINK_SECONDS: Final = 300
 # Text is escaped into Lambda's JSON reply, which can triple it; base64 adds only a third.
 _MAX_TEXT_BYTES: Final = 1_000_000
+PROBLEM_JSON: Final = "application/problem+json"
+
+
+# PART: What a route answers with, when it is not simply a JSON document.
 
 
 class Reply(Struct):
@@ -47,3 +65,57 @@ def as_response(reply: Reply) -> Response[str | bytes]:
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **reply.headers}
     body = reply.body.decode() if as_text else reply.body
     return Response(reply.status, body=body, headers=headers)
+
+
+# PART: Errors as RFC 9457 problem documents.
+
+
+class BadRequestError(InvalidInputError):
+    """The request is malformed, as opposed to well formed with a wrong value."""
+
+
+class Problem(Struct, kw_only=True):
+    """`code` is stable. `errors` lists an upload's faults."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+    errors: list[RowError]
+
+
+# The first match wins.
+_STATUSES: Final = (
+    (BadRequestError, 400),
+    (UnauthenticatedError, 401),
+    (ForbiddenError, 403),
+    (NotFoundError, 404),
+    (ConflictError, 409),
+    (TooLargeError, 413),
+    (InvalidInputError, 422),
+    (TransientError, 503),
+)
+
+
+def problem(status: int, code: str, detail: str, errors: list[RowError] | None = None) -> Reply:
+    document = Problem(
+        type="about:blank",
+        title=HTTPStatus(status).phrase,
+        status=status,
+        code=code,
+        detail=detail,
+        errors=errors or [],
+    )
+    return json_reply(document, status, PROBLEM_JSON)
+
+
+def problem_for(error: TonnageError) -> Reply:
+    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
+    rows = error.errors if isinstance(error, InvalidUploadError) else None
+    reply = problem(status, error.code, error.message, rows)
+    if isinstance(error, TransientError):
+        reply.headers["Retry-After"] = str(math.ceil(error.retry_after_seconds or 2))
+    if isinstance(error, UnauthenticatedError):
+        reply.headers["WWW-Authenticate"] = "Bearer"
+    return reply

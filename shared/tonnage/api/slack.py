@@ -5,13 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Final
 from urllib.parse import parse_qsl
 
-from tonnage.api.problems import problem_for
-from tonnage.api.replies import Reply, json_reply
-from tonnage.jobs.services import Services
+from tonnage.api.replies import Reply, json_reply, problem_for
+from tonnage.jobs.engine.services import Services
 from tonnage.jobs.slack.accept import accept_command
 from tonnage.model.errors import TonnageError, TransientError, UnauthenticatedError
-from tonnage.render.slack.blocks import Message, code, message, plain_message
-from tonnage.render.slack.usage import USAGE, help_message
+from tonnage.render.slack.blocks import USAGE, Message, code, help_message, message, plain_message
 
 logger = logging.getLogger(__name__)
 

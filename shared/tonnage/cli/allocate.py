@@ -7,10 +7,9 @@ from typer import Argument, Option
 
 from tonnage.cli import options
 from tonnage.cli.failures import tell, tell_rows
-from tonnage.cli.files import read_input
-from tonnage.cli.live import read_live
+from tonnage.cli.options import read_input
 from tonnage.cli.output import print_result
-from tonnage.cli.source_flags import DEFAULT_WINDOW, SourceFlags, WindowOption
+from tonnage.cli.source_flags import DEFAULT_WINDOW, SourceFlags, WindowOption, read_live
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.inventory import Inventory
 from tonnage.render.text import counted
@@ -40,7 +39,7 @@ def allocate(
 
     Give a FILE, --prometheus or --opencost. Nothing is stored.
     """
-    from tonnage.allocation import build_result
+    from tonnage.allocation.document import build_result
 
     policy = options.policy_from(method, idle, overhead, system_namespace)
     prices, moment = options.prices_from(price), options.time_from(at)
@@ -56,7 +55,8 @@ def allocate(
 
 
 def _read_inventory(file: str, skip_invalid: bool) -> Inventory:
-    from tonnage.sources.upload import MAX_BYTES, read_upload
+    from tonnage.sources.upload.limits import MAX_BYTES
+    from tonnage.sources.upload.reader import read_upload
 
     upload = read_upload(read_input(file, MAX_BYTES))
     inventory = upload.accepted(skip_invalid)

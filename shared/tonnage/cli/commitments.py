@@ -7,12 +7,12 @@ from typer import Argument
 
 from tonnage.cli import options
 from tonnage.cli.failures import tell
-from tonnage.cli.files import read_input
+from tonnage.cli.options import read_input
 from tonnage.cli.output import print_bytes, print_json, print_tables
 from tonnage.model.commitments import Scenario, UsageCost
 from tonnage.model.errors import InvalidInputError, TooLargeError
 from tonnage.model.units import MIB
-from tonnage.pricing.commitments import simulate
+from tonnage.pricing.commitments.engine import simulate
 from tonnage.render.csv import render_csv
 
 _MAX_MIB: Final = 200
@@ -41,7 +41,7 @@ def commitments(
         for warning in simulation.warnings:
             tell(f"Warning: {warning.message}")
     else:
-        from tonnage.render.commitments import render_simulation
+        from tonnage.render.terminal.commitments import render_simulation
 
         print_tables(*render_simulation(simulation, top))
 

@@ -8,8 +8,8 @@ from typer import Option
 from tonnage.cli import options
 from tonnage.cli.failures import tell
 from tonnage.cli.output import print_result, print_tables
+from tonnage.model.allocation import Policy
 from tonnage.model.errors import InvalidInputError
-from tonnage.model.policy import Policy
 from tonnage.model.result import Result
 
 Example = Literal["shop-eks", "data-gke"]
@@ -58,8 +58,7 @@ def demo(
 
 
 def _print_tour(cluster: Example, top: int, report: Path | None) -> None:
-    from tonnage.render.report import render_report
-    from tonnage.render.summary import cluster_list
+    from tonnage.render.terminal.result import cluster_list, render_report
 
     results: dict[str, Result] = {name: _priced(name) for name in EXAMPLES}
     written = _write_report(results[cluster], cluster, report)
@@ -96,8 +95,8 @@ def _write_report(result: Result, cluster: Example, path: Path | None) -> Path:
 
 
 def _priced(name: Example) -> Result:
-    from tonnage.allocation import build_result
-    from tonnage.sources.upload import read_upload
+    from tonnage.allocation.document import build_result
+    from tonnage.sources.upload.reader import read_upload
 
     inventory = read_upload(_path(name).read_bytes()).accepted(False)
     return build_result(inventory, at=options.time_from(None), policy=Policy(), cluster_prices={})

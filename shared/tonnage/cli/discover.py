@@ -10,7 +10,7 @@ from typer import Option
 
 from tonnage.cli.failures import tell
 from tonnage.cli.output import print_json, print_tables
-from tonnage.clouds.discovery import member_accounts, scan_account
+from tonnage.clouds.registry import member_accounts, scan_account
 from tonnage.clouds.scanning import Faults, concurrently
 from tonnage.model.accounts import Account, Cloud
 from tonnage.model.discovery import FoundCluster, Listing, ScanError
@@ -106,7 +106,7 @@ def _report(listings: Sequence[Listing], earlier: Sequence[ScanError], output: s
     if output == "json":
         print_json({"clusters": [_shown(cluster) for cluster in clusters], "errors": errors})
     elif read_anything:
-        from tonnage.render.discovery import render_clusters
+        from tonnage.render.terminal.discovery import render_clusters
 
         print_tables(*render_clusters(clusters))
     for error in errors:

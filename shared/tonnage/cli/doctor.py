@@ -1,23 +1,134 @@
 """`tonnage doctor`."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Final, Literal
 
+from msgspec.structs import replace
 from typer import Exit, Option
 
 from tonnage.cli import options
 from tonnage.cli.failures import FAILED
-from tonnage.cli.kube_flags import KubeFlags
-from tonnage.cli.output import print_json, print_tables
-from tonnage.cli.progress import progress_bar
-from tonnage.cli.source_flags import DEFAULT_WINDOW, SourceFlags, WindowOption
-from tonnage.cli.statement_checks import statement_checks
-from tonnage.cli.teams import TeamsOption, rules_from
-from tonnage.cli.ways_in import service_checks
-from tonnage.model.checks import Check
+from tonnage.cli.options import TeamsOption, rules_from
+from tonnage.cli.output import print_json, print_tables, progress_bar
+from tonnage.cli.source_flags import DEFAULT_WINDOW, KubeFlags, SourceFlags, WindowOption
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
+from tonnage.model.notices import Check
+from tonnage.model.sources import Source
 from tonnage.model.teams import TeamRule
+from tonnage.sources.gpu.doctor import diagnose
+from tonnage.sources.kubernetes.service_proxy import find_sources, through
+from tonnage.sources.prometheus import metrics
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.labels import AnyLabels
+from tonnage.sources.prometheus.promql import Query, Span
+from tonnage.statements.grouping import labels_of
+
+if TYPE_CHECKING:
+    from tonnage.sources.kubernetes.client import KubeClient
+
+# A month, and a few days in which to get round to it.
+_ENOUGH_DAYS: Final = 35
+_HISTORY_CHECK: Final = "statement history"
+_ACCRUE: Final = (
+    "Set `accrue_daily` on the cluster, which stores each day before the source drops it"
+)
+_PROXY_CHECK: Final = "through the Kubernetes API"
+_MOST_TRIED: Final = 5
+_OTHERWISE: Final = "run this inside the cluster's VPC, or run `tonnage collect` in the cluster"
+_GPU_RESOURCES: Final = 'resource=~"nvidia_com_(gpu|mig).*|amd_com_gpu"'
+_GPU_NODES: Final = Query(
+    "gpu_nodes",
+    AnyLabels,
+    lambda q: f"count(max_over_time({q.metric(metrics.CAPACITY.metric, _GPU_RESOURCES)}[1h]) > 0)",
+)
+
+
+# PART: What `tonnage doctor` says of statements: how long days last, and the labels that teams
+# PART: need.
+
+
+def statement_checks(flags: SourceFlags, at: datetime, rules: Sequence[TeamRule]) -> list[Check]:
+    from tonnage.sources.readers import history_for, label_checks
+
+    source = flags.source()
+    with flags.connected() as connection:
+        try:
+            kept = _retention(history_for(connection, source, flags.on_query).retention_days())
+        except (SourceError, TransientError) as error:
+            kept = Check(_HISTORY_CHECK, "note", error.message)
+        return [kept, *label_checks(connection, source, at, labels_of(rules))]
+
+
+def _retention(days: float | None) -> Check:
+    if days is None:
+        return Check(
+            _HISTORY_CHECK, "note", "The source does not say how long it keeps data", _ACCRUE
+        )
+    if days < _ENOUGH_DAYS:
+        detail = f"The source keeps {days:g} days, too few for a statement of last month"
+        return Check(_HISTORY_CHECK, "note", detail, _ACCRUE)
+    return Check(_HISTORY_CHECK, "ok", f"The source keeps {days:,g} days")
+
+
+# PART: Doctor's search for a way to a source that has no address here.
+
+
+def service_checks(flags: KubeFlags, at: datetime) -> list[Check]:
+    """Find the Services that look like sources, and ask each one through the API server."""
+    try:
+        with flags.client() as kube:
+            checks = [_tried(kube, offer, at) for offer in find_sources(kube)[:_MOST_TRIED]]
+    except (SourceError, TransientError) as error:
+        fix = _OTHERWISE if error.code == "source_unreachable" else None
+        return [Check(_PROXY_CHECK, "note", error.message, fix)]
+    none = "no Service looks like Prometheus, VictoriaMetrics, Thanos, OpenCost or Kubecost"
+    return checks or [
+        Check(_PROXY_CHECK, "note", none, "name one: --prometheus service/NS/NAME:PORT")
+    ]
+
+
+def _tried(kube: "KubeClient", offer: Source, at: datetime) -> Check:
+    from tonnage.sources.readers import reader_for
+
+    try:
+        reader_for(through(kube, offer), offer, at).plan()
+    except (SourceError, TransientError) as error:
+        return Check(_PROXY_CHECK, "note", f"{offer.address} would not work: {error.message}")
+    return Check(_PROXY_CHECK, "ok", f"this would work: --{offer.type} {offer.address}")
+
+
+# PART: The GPU scan's part of `tonnage doctor`.
+
+
+def gpu_checks(kube: KubeFlags, source: SourceFlags, at: datetime, *, asked: bool) -> list[Check]:
+    """Unless `asked`, only for a cluster with GPU nodes, and never as a failure."""
+    with ExitStack() as stack:
+        api = stack.enter_context(kube.client()) if asked and kube.given else None
+        if source.prometheus is None:
+            return diagnose(api, None, at) if api else []
+        connection = stack.enter_context(source.connected())
+        metrics = PrometheusClient(connection, selector=source.selector, on_query=source.on_query)
+        has_gpus = _has_gpu_nodes(metrics, at)
+        checks = diagnose(api, metrics, at) if asked or has_gpus else []
+    # Without Kubernetes, `diagnose` cannot know that there are GPUs to lack metrics for.
+    lacking = [c for c in checks if has_gpus and (c.name, c.status) == ("GPU metrics", "note")]
+    checks = [replace(c, status="failed") if c in lacking else c for c in checks]
+    if asked:
+        return checks
+    return [replace(c, status="warning") if c.status == "failed" else c for c in checks]
+
+
+def _has_gpu_nodes(metrics: PrometheusClient, at: datetime) -> bool:
+    try:
+        return bool(metrics.instant(_GPU_NODES, Span(at.timestamp() - 3600, at.timestamp())))
+    except (SourceError, TransientError):
+        # The other checks ask the same server, and report why it cannot be read.
+        return False
+
+
+# PART: `tonnage doctor`.
 
 
 def doctor(
@@ -36,7 +147,6 @@ def doctor(
 
     Exits 2 if a sync would fail or, with --gpu or a Kubernetes option, a GPU scan.
     """
-    from tonnage.cli.gpu.doctor import gpu_checks
 
     if gpu and source.prometheus is None and not kube.given:
         message = "with --gpu, give --prometheus URL, a Kubernetes option, or both"
@@ -58,7 +168,7 @@ def doctor(
     if output == "json":
         print_json({"ok": ok, "checks": checks})
     else:
-        from tonnage.render.checks import render_checks
+        from tonnage.render.terminal.doctor import render_checks
 
         print_tables(*render_checks(checks))
     if not ok:
@@ -68,7 +178,6 @@ def doctor(
 def _source_checks(
     source: SourceFlags, at: datetime, window: str, rules: Sequence[TeamRule]
 ) -> list[Check]:
-    from tonnage.cli.gpu.doctor import gpu_checks
 
     # For a Service, the Kubernetes options are the way to the source, and ask for nothing more.
     has_kube_too = source.kube.given and source.source().url is not None

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from typer import Argument, Option
 
-from tonnage.cli.export_hosts import HostFlags
 from tonnage.cli.failures import tell
+from tonnage.cli.host_flags import HostFlags
 from tonnage.model.errors import InvalidInputError
 
 if TYPE_CHECKING:

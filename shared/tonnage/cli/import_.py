@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument
 
 from tonnage.cli.export import contents
-from tonnage.cli.export_hosts import HostFlags
 from tonnage.cli.failures import tell
+from tonnage.cli.host_flags import HostFlags
 from tonnage.model.errors import InvalidInputError, TransientError
 
 

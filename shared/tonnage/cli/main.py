@@ -51,7 +51,7 @@ def app_with(names: Sequence[str]) -> "Typer":
     from typer import Typer
 
     from tonnage.cli.app import new_app
-    from tonnage.cli.groups import with_groups
+    from tonnage.cli.options import with_groups
 
     app = new_app()
     for name in names:

@@ -1,8 +1,10 @@
-"""Standard output, which carries the result and nothing else."""
+"""Standard output, which carries the result and nothing else, and the progress bar beside it."""
 
 import io
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Final
 
 from msgspec import json
@@ -16,6 +18,11 @@ if TYPE_CHECKING:
 
 # Below this a name and an amount do not fit side by side; the terminal wraps the lines instead.
 _NARROWEST: Final = 40
+# What is happening, the parts done, and the parts in all if that is known.
+Report = Callable[[str, int, int | None], None]
+
+
+# PART: Standard output, which carries the result and nothing else.
 
 
 def print_result(result: Result, output: ReportFormat, *, title: str, top: int) -> None:
@@ -28,7 +35,7 @@ def print_result(result: Result, output: ReportFormat, *, title: str, top: int) 
 
         print_bytes(render_snapshot_html(result, title))
     else:
-        from tonnage.render.report import render_report
+        from tonnage.render.terminal.result import render_report
 
         print_tables(render_report(result, title=title, top=top))
 
@@ -55,3 +62,24 @@ def print_tables(*parts: "RenderableType") -> None:
     console.width = max(console.width, _NARROWEST)
     for part in parts:
         console.print(part)
+
+
+# PART: A progress bar on standard error, shown only to a person.
+
+
+@contextmanager
+def progress_bar() -> Iterator[Report]:
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    text = TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn(), text, BarColumn(), TimeElapsedColumn()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Connecting", total=None)
+        yield lambda doing, done, total: bar.update(
+            task, description=doing, completed=done, total=total
+        )

@@ -4,8 +4,8 @@ from typing import Annotated, get_args
 
 from typer import Option
 
-from tonnage.cli.export_hosts import stack_settings
 from tonnage.cli.failures import tell
+from tonnage.cli.host_flags import stack_settings
 from tonnage.cli.output import print_bytes
 from tonnage.render.text import printable
 from tonnage.storage.ports import Topic
@@ -23,7 +23,7 @@ def redrive(
     """Send a stack's dead letters back to their queues, and say what becomes of each."""
     import boto3
 
-    from tonnage.cli.redrive_letters import DeadLetters, fate_of
+    from tonnage.hosts.dead_letters import DeadLetters, fate_of
     from tonnage.storage.aws.clients import CONFIG
     from tonnage.wiring import aws_host
 

@@ -14,9 +14,9 @@ from typing import Annotated, Final
 from typer import Option
 
 from tonnage.cli.failures import tell
-from tonnage.cli.files import read_text
-from tonnage.model.durations import parse_window
+from tonnage.cli.options import read_text
 from tonnage.model.errors import InvalidInputError
+from tonnage.model.units import parse_window
 
 _DEFAULT_DATA: Final = Path("tonnage-data")
 
@@ -77,9 +77,8 @@ def serve(
 
 
 def serve_examples(examples: Mapping[str, bytes], port: int) -> None:
-    from tonnage.hosts.local.server import serving
+    from tonnage.hosts.local.server import load_examples, serving
     from tonnage.hosts.local.site import Access
-    from tonnage.jobs.examples import load_examples
 
     with (
         tempfile.TemporaryDirectory(prefix="tonnage-", ignore_cleanup_errors=True) as folder,

@@ -1,9 +1,10 @@
-"""The options that name a live source and say how to be let in."""
+"""The options that name a live source or a Kubernetes API, and reading what they name."""
 
 import os
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -13,21 +14,80 @@ from msgspec.structs import replace
 from typer import Option
 
 from tonnage.cli.failures import tell
-from tonnage.cli.files import read_text
-from tonnage.cli.kube_flags import KubeFlags
-from tonnage.model.durations import parse_window
+from tonnage.cli.options import read_text
+from tonnage.cli.output import progress_bar
 from tonnage.model.errors import InvalidInputError
+from tonnage.model.inventory import Inventory
 from tonnage.model.sources import Credentials, Source, SourceType
+from tonnage.model.units import parse_window
 
 if TYPE_CHECKING:
-    from tonnage.sources.connection import Connection
+    from tonnage.sources.http.connection import Connection
+    from tonnage.sources.kubernetes.client import KubeClient
     from tonnage.sources.reader import Reader
 
 DEFAULT_WINDOW: Final = "7d"
-
 WindowOption = Annotated[
     str, Option("--window", metavar="TIME", help="How far back usage is read: 24h, 7d, 2w.")
 ]
+
+
+# PART: The options that say how to reach a cluster's Kubernetes API.
+
+
+@dataclass(frozen=True, kw_only=True)
+class KubeFlags:
+    kube_api: Annotated[
+        str | None,
+        Option("--kube-api", metavar="URL", help="The Kubernetes API, in place of a kubeconfig."),
+    ] = None
+    kube_token_file: Annotated[
+        Path | None, Option("--kube-token-file", metavar="FILE", help="The token for --kube-api.")
+    ] = None
+    kube_ca_file: Annotated[
+        Path | None, Option("--kube-ca-file", metavar="FILE", help="The authority for --kube-api.")
+    ] = None
+    kubeconfig: Annotated[
+        Path | None,
+        Option("--kubeconfig", metavar="FILE", help="By default the one that kubectl would use."),
+    ] = None
+    context: Annotated[
+        str | None, Option("--context", metavar="NAME", help="The kubeconfig's context.")
+    ] = None
+
+    @property
+    def given(self) -> bool:
+        return self != KubeFlags()
+
+    def client(self) -> AbstractContextManager["KubeClient"]:
+        """In a pod that has no kubeconfig, its own service account is used."""
+        from tonnage.sources.kubernetes.client import open_kube
+        from tonnage.sources.kubernetes.config import from_url, in_cluster
+        from tonnage.sources.kubernetes.kubeconfig import from_kubeconfig
+
+        if self.kube_api and (self.kubeconfig or self.context):
+            raise InvalidInputError("invalid_argument", "give --kube-api or a kubeconfig, not both")
+        if not self.kube_api and (self.kube_token_file or self.kube_ca_file):
+            message = "--kube-token-file and --kube-ca-file go with --kube-api"
+            raise InvalidInputError("invalid_argument", message)
+        if self.kube_api:
+            config = from_url(self.kube_api, self.kube_token_file, self.kube_ca_file)
+        elif not self.given and _is_a_pod_without_a_kubeconfig():
+            config = in_cluster()
+        else:
+            config = from_kubeconfig(self.kubeconfig, self.context)
+        return open_kube(config, allow_loopback=True)
+
+
+def _is_a_pod_without_a_kubeconfig() -> bool:
+    return (
+        "KUBERNETES_SERVICE_HOST" in os.environ
+        and not os.environ.get("KUBECONFIG")
+        and not Path("~/.kube/config").expanduser().exists()
+    )
+
+
+# PART: The options that name a live source and say how to be let in.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +140,7 @@ class SourceFlags:
         return self.prometheus is not None or self.opencost is not None
 
     def source(self, window: str = DEFAULT_WINDOW) -> Source:
-        from tonnage.sources.private.proxied import source_at
+        from tonnage.sources.kubernetes.service_proxy import source_at
 
         if (self.prometheus is None) == (self.opencost is None):
             raise _invalid("give one source: --prometheus URL or --opencost URL")
@@ -98,9 +158,13 @@ class SourceFlags:
 
     @contextmanager
     def connected(self) -> Iterator["Connection"]:
-        from tonnage.sources.connection import connect
-        from tonnage.sources.private.proxied import check_service, through
-        from tonnage.sources.private.ways import Advising, Vantage
+        from tonnage.sources.http.connection import connect
+        from tonnage.sources.kubernetes.service_proxy import (
+            Advising,
+            Vantage,
+            check_service,
+            through,
+        )
 
         source, credentials, token_file = self.source(), self._credentials(), self.bearer_token_file
         has_credentials = bool(token_file) or credentials != Credentials()
@@ -142,3 +206,24 @@ def _header(text: str) -> tuple[str, str]:
 
 def _invalid(message: str) -> InvalidInputError:
     return InvalidInputError("invalid_argument", message)
+
+
+# PART: Reading a live source from start to end, for a person who is waiting.
+
+
+def read_live(flags: SourceFlags, at: datetime, window: str) -> Inventory:
+    # Where click is installed, httpx would load its own optional command, with rich and pygments.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # A thread that reads a reply waits this long for each piece while another one decodes.
+    sys.setswitchinterval(0.0005)
+    with progress_bar() as report, flags.reader(at, window) as reader:
+        report("Finding nodes and pods", 0, None)
+        plan = reader.plan()
+
+        def parts() -> Iterator[bytes]:
+            for shard in range(plan.shards):
+                report(f"Reading usage ({shard + 1} of {plan.shards})", shard + 1, plan.shards + 2)
+                yield reader.read(plan, shard)
+            report("Joining", plan.shards + 1, plan.shards + 2)
+
+        return reader.assemble(plan, parts())

@@ -8,23 +8,19 @@ from typer import Option
 
 from tonnage.cli import options
 from tonnage.cli.failures import tell
-from tonnage.cli.live import read_live
-from tonnage.cli.output import print_bytes, print_json, print_tables
-from tonnage.cli.progress import progress_bar
-from tonnage.cli.source_flags import DEFAULT_WINDOW, SourceFlags
-from tonnage.cli.teams import TeamsOption, rules_from
-from tonnage.model.accrued import AccruedDay, Terms
-from tonnage.model.day_facts import DayFacts
+from tonnage.cli.options import TeamsOption, rules_from
+from tonnage.cli.output import print_bytes, print_json, print_tables, progress_bar
+from tonnage.cli.source_flags import DEFAULT_WINDOW, SourceFlags, read_live
+from tonnage.model.days import AccruedDay, DayFacts, Terms
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
 from tonnage.model.findings import Finding
 from tonnage.model.statement import Statement
 from tonnage.model.teams import TeamRule
 from tonnage.statements.accrual import price_day
-from tonnage.statements.document import Basis, build_statement
+from tonnage.statements.document import Basis, UnstoredDays, build_statement
 from tonnage.statements.findings import findings_of
 from tonnage.statements.grouping import checked_grouping
 from tonnage.statements.periods import DAY, Span, checked_span
-from tonnage.statements.unstored import UnstoredDays
 
 Output = Literal["table", "json", "csv", "focus", "html"]
 
@@ -81,7 +77,7 @@ def statement(
     if output == "html":
         _print_report(document, source, terms, whole_days)
     elif output == "table":
-        from tonnage.render.statement_table import render_statement
+        from tonnage.render.terminal.statement import render_statement
 
         print_tables(*render_statement(document, title=source.selector or "Statement", top=top))
     elif output == "json":
@@ -100,7 +96,8 @@ def _date(flag: str, text: str) -> date:
 
 def _read(flags: SourceFlags, span: Span, before: Span | None, now: datetime) -> Iterator[DayFacts]:
     """The days that have data. Once one has been read, another that cannot be is only missing."""
-    from tonnage.sources.history import history_for, read_day
+    from tonnage.sources.reader import read_day
+    from tonnage.sources.readers import history_for
 
     dates, failures, found = [*span.dates(), *(before.dates() if before else ())], [], False
     with progress_bar() as report, flags.connected() as connection:
@@ -126,8 +123,8 @@ def _read(flags: SourceFlags, span: Span, before: Span | None, now: datetime) ->
 def _print_export(
     document: Statement, focus_days: Sequence[AccruedDay] | None, rules: Sequence[TeamRule]
 ) -> None:
+    from tonnage.render.csv import render_statement_csv
     from tonnage.render.focus import focus_chunks
-    from tonnage.render.statement_csv import render_statement_csv
 
     if focus_days is None:
         print_bytes(render_statement_csv(document))
@@ -152,8 +149,8 @@ def _savings(
     flags: SourceFlags, terms: Terms, day: AccruedDay
 ) -> tuple[list[Finding], dict[str, str]]:
     """As a snapshot at the end of the last day would find them."""
-    from tonnage.allocation import build_result
-    from tonnage.render.html.advice import with_rightsizing
+    from tonnage.allocation.document import build_result
+    from tonnage.render.html.savings import with_rightsizing
 
     at = datetime.combine(day.date + DAY, time(), UTC)
     try:

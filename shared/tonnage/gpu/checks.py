@@ -1,10 +1,46 @@
-"""What each check claims, what it does not prove, and the risk of acting on it."""
+"""The three checks: what each claims and does not prove, and its rule."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from msgspec import Struct
 
-from tonnage.model.gpu_report import GpuKind
+from tonnage.gpu.hardware import Holding, Host
+from tonnage.gpu.signals import (
+    HOUR,
+    USE,
+    WORK,
+    Period,
+    active_until,
+    first_seen,
+    is_measured,
+    main_signal,
+)
+from tonnage.gpu.verdicts import (
+    UNUSED_FOR,
+    Claim,
+    Contradicted,
+    Fault,
+    Verdict,
+    is_unproven,
+    weigh_zeros,
+    working_power,
+)
+from tonnage.model.gpu_facts import ContainerFacts, Pod
+from tonnage.model.gpu_report import GpuKind, Measurement
+
+STUCK_FOR: Final = HOUR
+# Init containers download models and data sets, which can take hours.
+STUCK_IN_INIT_FOR: Final = 6 * HOUR
+LOOP_RESTARTS: Final = 12
+# The kubelet waits at most this long between restarts.
+SECONDS_A_RESTART: Final = 300.0
+# It forgets a container's failures once the container has run this long.
+HEALTHY_RUN: Final = 600.0
+_BACKING_OFF: Final = ("CrashLoopBackOff", "RunContainerError")
+
+
+# PART: What each check claims, what it does not prove, and the risk of acting on it.
 
 
 class GpuCheck(Struct, frozen=True, kw_only=True):
@@ -50,3 +86,184 @@ CHECKS: Final[dict[GpuKind, GpuCheck]] = {
         ),
     )
 }
+
+
+# PART: `stuck_pod`: a scheduled pod that holds devices while its containers cannot run.
+
+
+def gpu_containers(pod: Pod) -> list[ContainerFacts]:
+    """The containers that the devices are there for."""
+    lasting = [each for each in pod.containers if each.role != "init"]
+    return [each for each in lasting if each.uses_gpu] or [e for e in lasting if e.role == "app"]
+
+
+def stuck_pod(host: Host, holding: Holding, period: Period) -> Claim | None:
+    pod, devices = holding.pod, holding.devices
+    measured = holding.is_measured
+    # Without series, nothing shows whether another pod is using a shared claim.
+    if pod.phase not in ("Pending", "Running") or (holding.shares_claim and not measured):
+        return None
+    in_init = _unfinished_init(pod)
+    containers = in_init or gpu_containers(pod)
+    looping = [each for each in containers if _is_looping(each, period.end)]
+    if not in_init and any(each.state != "waiting" for each in containers if each not in looping):
+        return None
+
+    since = max(pod.started, host.machine.created, period.start, active_until(devices, WORK))
+    restarts = min((each.restarts for each in looping), default=0)
+    caveats = []
+    if not looping:
+        since = max(since, _last_ran(pod))
+    elif restarts < LOOP_RESTARTS:
+        return None
+    elif measured:
+        since = max(first_seen(device, since, period) for device in devices)
+    else:
+        since = max(since, period.end - restarts * SECONDS_A_RESTART)
+        caveats.append("with no series, the time is estimated at five minutes a restart")
+    if period.end - since < (STUCK_IN_INIT_FOR if in_init else STUCK_FOR):
+        return None
+
+    if is_unproven(host, holding, devices):
+        caveats.append("MIG and AMD devices have not been checked on real hardware")
+    fault = _fault(looping or containers, is_looping=bool(looping))
+    state = f"{fault.container}: {fault.reason}" if fault.container else fault.reason
+    measurements = [Measurement("Init container" if in_init else "Container", state)]
+    if looping:
+        measurements.append(Measurement("Restarts", str(restarts)))
+    return Claim(
+        kind="stuck_pod",
+        host=host,
+        holding=holding,
+        since=since,
+        devices=devices,
+        confidence="medium" if caveats else "high",
+        caveats=caveats,
+        fault=fault,
+        measurements=measurements,
+    )
+
+
+def _unfinished_init(pod: Pod) -> list[ContainerFacts]:
+    """The init container or sidecar that the pod is waiting for, if it is."""
+    if pod.phase != "Pending" or any(e.state != "waiting" for e in gpu_containers(pod)):
+        return []
+    for each in pod.containers:
+        if each.role != "app" and each.state != ("succeeded" if each.role == "init" else "running"):
+            return [each]
+    # A sidecar that runs but never passes its startup probe holds the others back too.
+    held_back = any(each.reason == "PodInitializing" for each in gpu_containers(pod))
+    return [each for each in pod.containers if each.role == "sidecar"][-1:] if held_back else []
+
+
+def _is_looping(container: ContainerFacts, now: float) -> bool:
+    """A loop shows as waiting, as just ended or as just begun, by the moment one looks."""
+    last = container.run if container.state in ("succeeded", "failed") else container.previous_run
+    if not container.restarts:
+        return False
+    if last and last.started and last.finished and last.finished - last.started > HEALTHY_RUN:
+        return False
+    if container.state == "waiting":
+        return container.reason in _BACKING_OFF
+    changed = container.run and (container.run.finished or container.run.started)
+    return last is not None and changed is not None and now - (changed or 0.0) < HEALTHY_RUN
+
+
+def _last_ran(pod: Pod) -> float:
+    """The last sign of life or progress in a pod that is not looping."""
+    times = [pod.not_ready_since]
+    for each in pod.containers:
+        if each.role == "init" or each in gpu_containers(pod):
+            runs = filter(None, (each.run, each.previous_run))
+            times += [run.finished or run.started for run in runs]
+    return max(filter(None, times), default=0.0)
+
+
+def _fault(containers: Sequence[ContainerFacts], *, is_looping: bool) -> Fault:
+    if not containers:
+        return Fault(None, "Pending", has_logs=False, has_crashed=False)
+    first = containers[0]
+    if is_looping:
+        return Fault(first.name, "CrashLoopBackOff", has_logs=True, has_crashed=True)
+    is_hung = first.state == "running"
+    reason = "still running" if is_hung else first.reason or first.state
+    return Fault(first.name, reason, has_logs=is_hung, has_crashed=False)
+
+
+# PART: `idle_pod`: a running pod none of whose devices has been used for a day.
+
+
+def idle_pod(host: Host, holding: Holding, period: Period) -> Verdict:
+    """A pod that did no work but kept memory may be a warm replica: its claim `is_held`."""
+    pod, devices = holding.pod, holding.devices
+    containers = gpu_containers(pod)
+    if pod.phase != "Running" or any(each.state == "waiting" for each in containers):
+        return None
+    if not holding.is_measured:
+        return None
+    # A pod that could not start for days, and just has, has not yet had its chance to work.
+    if any(period.end - _able_since(each) < UNUSED_FOR for each in containers):
+        return None
+    last_use = active_until(devices, USE)
+    is_held = period.end - last_use < UNUSED_FOR
+    verdict = weigh_zeros(
+        host,
+        holding,
+        devices,
+        born=max(pod.started, host.machine.created),
+        quiet_since=active_until(devices, WORK) if is_held else last_use,
+        period=period,
+    )
+    if isinstance(verdict, Claim):
+        verdict.is_held = is_held
+    return verdict
+
+
+def _able_since(container: ContainerFacts) -> float:
+    """When it first ran, or came out of a fault. An ordinary restart is neither, and gives 0."""
+    started = (container.run and container.run.started) or 0.0
+    last = container.previous_run
+    if last and last.started and last.finished:
+        was_running = last.finished - last.started > HEALTHY_RUN > started - last.finished
+    else:
+        was_running = 0 < container.restarts < LOOP_RESTARTS
+    return 0.0 if was_running else started
+
+
+# PART: `unused_node`: a node a day old, with no GPU pod and no work by anyone for a day.
+
+
+def unused_node(host: Host, period: Period) -> Verdict:
+    # A claim that could not be read may be for a GPU.
+    if host.holdings or any(pod.open_claim for pod in host.pods):
+        return None
+    born = host.machine.created
+    # Devices that have gone, such as the instances of an earlier MIG layout, count for this.
+    quiet_since = max(active_until(host.devices, USE), born, period.start)
+    if period.end - quiet_since < UNUSED_FOR:
+        return None
+    if not any(main_signal(device) in device.readings for device in host.devices):
+        if watts := working_power(host, host.devices, period):
+            return Contradicted(host.name, watts)
+        return Claim(
+            kind="unused_node",
+            host=host,
+            holding=None,
+            since=quiet_since,
+            devices=[],
+            confidence="low",
+            caveats=["there are no utilisation series, so the node is only known to be empty now"],
+        )
+    if len(measured_cards(host)) < host.cards:
+        return None
+    devices = [device for device in host.live_devices if is_measured(device)]
+    return weigh_zeros(host, None, devices, born=born, quiet_since=quiet_since, period=period)
+
+
+def measured_cards(host: Host) -> dict[str, bool]:
+    """The cards whose every part is measured, each with whether that is by MIG instance."""
+    divided = {device.card for device in host.live_devices if device.instance is not None}
+    # A divided card may have series of its own beside its instances', such as its power.
+    parts = [d for d in host.live_devices if d.instance is not None or d.card not in divided]
+    blind = {device.card for device in parts if not is_measured(device)}
+    return {device.card: device.card in divided for device in parts if device.card not in blind}

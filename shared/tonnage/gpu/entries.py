@@ -8,8 +8,8 @@ from math import fsum
 from typing import Literal, NamedTuple
 
 from tonnage.gpu import remedies
-from tonnage.gpu.owners import NOBODY, Contact, contact_of
 from tonnage.gpu.rates import Rates
+from tonnage.gpu.remedies import NOBODY, Contact, contact_of
 from tonnage.gpu.scale_down import blockers_on, pool_of
 from tonnage.gpu.signals import HOUR, Period
 from tonnage.gpu.verdicts import Claim

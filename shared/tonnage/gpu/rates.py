@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tonnage.allocation.by_capacity import GIB_WEIGHT, VCPU_WEIGHT, gpu_weight, has_size
-from tonnage.gpu.hardware import Host
-from tonnage.gpu.models import model_name
+from tonnage.allocation.methods import GIB_WEIGHT, VCPU_WEIGHT, gpu_weight, has_size
+from tonnage.gpu.hardware import Host, model_name
 from tonnage.gpu.signals import Period
 from tonnage.gpu.verdicts import Claim
+from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.gpu_report import Rate, RateSource
-from tonnage.model.prices import NodePrice, PriceAccuracy, PriceSource
+from tonnage.model.prices import Market, NodePrice, PriceAccuracy, PriceSource
 from tonnage.model.units import GIB
-from tonnage.pricing import gpu_hourly_price, with_shape
+from tonnage.pricing.catalog import gpu_hourly_price, with_shape
+from tonnage.pricing.ladder import price_nodes
+
+# PART: What one GPU costs by the hour, and where that figure comes from.
 
 
 class _Price(NamedTuple):
@@ -66,3 +69,18 @@ def _gpu_part(host: Host) -> float | None:
         return None
     rest = (node.cpu or 0.0) * VCPU_WEIGHT + (node.memory_bytes or 0.0) / GIB * GIB_WEIGHT
     return gpus / (gpus + rest)
+
+
+# PART: Pricing the nodes of a scan.
+
+
+def price_gpu_nodes(
+    facts: GpuFacts, by_type: Mapping[str, float], market: Market | None = None
+) -> list[NodePrice]:
+    """Doubts about the prices are added to the facts' warnings."""
+    prices, notices = price_nodes(facts.nodes, by_type, market)
+    # A GPU on a node with no price can still have its model's, and the report says when it has
+    # not. A price for a type that is not here may be for the cluster's other nodes.
+    beside_the_point = ("unpriced_nodes", "unused_cluster_price")
+    facts.warnings += [notice for notice in notices if notice.code not in beside_the_point]
+    return prices

@@ -1,14 +1,122 @@
-"""What to run about a finding, what that would lose, and how to prevent a repeat."""
+"""Whom to ask about a finding, what to run, what that would lose, and how to prevent a repeat."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from tonnage.gpu.scale_down import MIRROR
-from tonnage.gpu.shrinking import CLUSTER, shrink
+from tonnage.gpu.scale_down import KARPENTER_POOL, MIRROR
 from tonnage.gpu.verdicts import Claim, Fault
-from tonnage.model.gpu_facts import Pod
-from tonnage.model.gpu_report import Blocker
+from tonnage.model.gpu_facts import Machine, Owner, Pod
+from tonnage.model.gpu_report import UNOWNED, Blocker
+
+# `app.kubernetes.io/managed-by` is not among them: it names a tool.
+OWNER_KEYS: Final = (
+    "tonnage/owner",
+    "ullage.dev/owner",
+    "owner",
+    "app.kubernetes.io/owner",
+    "team",
+    "contact",
+    "email",
+)
+_EKS_POOL: Final = "eks.amazonaws.com/nodegroup"
+_GKE_POOL: Final = "cloud.google.com/gke-nodepool"
+_AKS_POOL: Final = "kubernetes.azure.com/agentpool"
+POOL_LABELS: Final = (KARPENTER_POOL, _EKS_POOL, _GKE_POOL, _AKS_POOL)
+# No node says what its cluster is called. Not a shell variable, which could name another cluster.
+CLUSTER: Final = "CLUSTER"
+_AWS: Final = re.compile(r"aws://.*/(i-[0-9a-z]+)")
+_GKE: Final = re.compile(r"gce://([^/]+)/([^/]+)/((gke-[^/]+)-[0-9a-z]{4})")
+_IN_GENERAL: Final = "Request GPUs only where they are used, and stop workloads that sit idle."
+_UNPROVEN: Final = "No command: MIG and AMD gauges have not been checked on real hardware."
+_READS_ONLY: Final = "The command only reads, and loses nothing."
+_SHRINK_BY_ITSELF: Final = "Let an autoscaler take the pool down to zero nodes."
+_SHRINKS: Final = (
+    "The pool shrinks by these nodes. Their other pods are evicted and their local disks erased, "
+    "and the cloud may have no such GPUs when they are wanted again."
+)
+
+
+# PART: Who answers for a pod.
+
+
+class Contact(NamedTuple):
+    owner: str
+    source: str | None
+
+
+NOBODY: Final = Contact(UNOWNED, None)
+
+
+def contact_of(pod: Pod, namespace: Owner | None) -> Contact:
+    """The nearest object that names anyone decides; on it, the first key, annotation first."""
+    for holder in filter(None, (pod.chain[0], pod.chain[-1], namespace)):
+        for key in OWNER_KEYS:
+            for place, values in (("annotation", holder.annotations), ("label", holder.labels)):
+                if owner := values.get(key, "").strip():
+                    return Contact(owner, f"{place} {key} on {holder.kind.lower()} {holder.name}")
+    return NOBODY
+
+
+# PART: The cloud's commands that take nodes out of their pool.
+
+
+def shrink(machines: Sequence[Machine], *, is_whole_pool: bool) -> list[list[str]]:
+    """Nodes go by name where they can: given only a size, the cloud may pick a busy one."""
+    removals = [words for machine in machines if (words := _removal(machine))]
+    if len(removals) == len(machines):
+        return removals
+    emptying = _resize_to_zero(machines[0]) if is_whole_pool else None
+    return [emptying] if emptying else []
+
+
+def _removal(machine: Machine) -> list[str] | None:
+    node, labels = machine.node, machine.labels
+    if KARPENTER_POOL in labels:
+        return _words("kubectl delete node {}", node.name)
+    if node.pool and (aws := _AWS.fullmatch(node.provider_id or "")):
+        return _words(
+            "aws autoscaling terminate-instance-in-auto-scaling-group --instance-id {} "
+            "--should-decrement-desired-capacity",
+            aws[1],
+        ) + (["--region", node.region] if node.region else [])
+    if gke := _GKE.fullmatch(node.provider_id or ""):
+        project, zone, instance, stem = gke.groups()
+        return _words(
+            "gcloud compute instance-groups managed delete-instances {} "
+            "--instances {} --zone {} --project {}",
+            *(f"{stem}-grp", instance, zone, project),
+        )
+    if pool := labels.get(_AKS_POOL):
+        return _words(
+            "az aks nodepool delete-machines --resource-group GROUP --cluster-name {} "
+            "--nodepool-name {} --machine-names {}",
+            *(CLUSTER, pool, node.name),
+        )
+    return None
+
+
+def _resize_to_zero(machine: Machine) -> list[str] | None:
+    if pool := machine.labels.get(_EKS_POOL):
+        return _words(
+            "aws eks update-nodegroup-config --cluster-name {} --nodegroup-name {} "
+            "--scaling-config minSize=0,desiredSize=0",
+            *(CLUSTER, pool),
+        )
+    if pool := machine.labels.get(_GKE_POOL):
+        return _words(
+            "gcloud container clusters resize {} --node-pool {} --num-nodes 0 --location LOCATION",
+            *(CLUSTER, pool),
+        )
+    return None
+
+
+def _words(template: str, *values: str) -> list[str]:
+    return shlex.split(template.format(*map(shlex.quote, values)))
+
+
+# PART: What to run about a finding, what that would lose, and how to prevent a repeat.
 
 
 class Remedy(NamedTuple):
@@ -52,14 +160,6 @@ _ACTIONS: Final = {
     ("apps", "StatefulSet"): _SCALE,
     ("apps", "ReplicaSet"): _SCALE,
 }
-_IN_GENERAL: Final = "Request GPUs only where they are used, and stop workloads that sit idle."
-_UNPROVEN: Final = "No command: MIG and AMD gauges have not been checked on real hardware."
-_READS_ONLY: Final = "The command only reads, and loses nothing."
-_SHRINK_BY_ITSELF: Final = "Let an autoscaler take the pool down to zero nodes."
-_SHRINKS: Final = (
-    "The pool shrinks by these nodes. Their other pods are evicted and their local disks erased, "
-    "and the cloud may have no such GPUs when they are wanted again."
-)
 
 HELD: Final = Remedy(
     None,

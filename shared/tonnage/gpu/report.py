@@ -6,7 +6,7 @@ from datetime import UTC, date
 from itertools import chain
 from math import fsum
 
-from tonnage.gpu import notices
+from tonnage.gpu import warnings as notices
 from tonnage.gpu.entries import Entries, Place, subject_of
 from tonnage.gpu.hardware import Host, hosts_of, requested_cards
 from tonnage.gpu.rates import Rates
@@ -15,7 +15,7 @@ from tonnage.gpu.signals import HOUR, Period
 from tonnage.gpu.survey import Cause, Survey, exclusions, period_of, survey
 from tonnage.gpu.verdicts import Claim
 from tonnage.model.errors import SourceError
-from tonnage.model.findings import Finding
+from tonnage.model.findings import Finding, Suppression
 from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.gpu_report import (
     CONFIDENCES,
@@ -30,7 +30,6 @@ from tonnage.model.gpu_report import (
 )
 from tonnage.model.money import to_cents
 from tonnage.model.prices import NodePrice
-from tonnage.model.suppressions import Suppression
 from tonnage.model.units import HOURS_PER_MONTH
 
 Excluded = Mapping[Cause, Mapping[Host, float]]

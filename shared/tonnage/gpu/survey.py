@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 from math import fsum
 from typing import Final, NamedTuple
 
+from tonnage.gpu.checks import idle_pod, measured_cards, stuck_pod, unused_node
 from tonnage.gpu.hardware import Holding, Host
-from tonnage.gpu.idle_pod import idle_pod
 from tonnage.gpu.signals import Period
-from tonnage.gpu.stuck_pod import stuck_pod
-from tonnage.gpu.unused_node import measured_cards, unused_node
 from tonnage.gpu.verdicts import UNUSED_FOR, Claim, Unwatched, Verdict
 from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.gpu_report import ExclusionReason

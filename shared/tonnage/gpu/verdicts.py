@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from tonnage.gpu.hardware import Holding, Host
-from tonnage.gpu.models import HIGHEST_LIMIT_WATTS, limit_watts
+from tonnage.gpu.hardware import HIGHEST_LIMIT_WATTS, Holding, Host, limit_watts
 from tonnage.gpu.signals import (
     DAY,
     HOUR,

@@ -3,13 +3,22 @@
 import base64
 from collections.abc import Iterable
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Final
 from urllib.parse import parse_qs, quote
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from tonnage.api.app import Api
 from tonnage.api.replies import Reply
-from tonnage.jobs.uploads import MAX_REQUEST_BYTES, too_large_for_a_request
+from tonnage.jobs.snapshots.uploads import MAX_REQUEST_BYTES, too_large_for_a_request
+
+PREFLIGHT: Final = {
+    "Access-Control-Allow-Headers": "Authorization,Content-Encoding,Content-Type,Idempotency-Key",
+    "Access-Control-Allow-Methods": "GET,POST,PUT,PATCH,DELETE",
+    "Access-Control-Max-Age": "3600",
+}
+
+
+# PART: The API for a WSGI server: each request becomes the event that API Gateway would send.
 
 
 def call_api(api: Api, environ: WSGIEnvironment) -> Reply:
@@ -68,4 +77,15 @@ def _event(environ: WSGIEnvironment) -> dict[str, Any]:
         },
         "body": base64.b64encode(body_of(environ)).decode(),
         "isBase64Encoded": True,
+    }
+
+
+# PART: What a page of an allowed origin may send and read, where no gateway answers for the API.
+
+
+def allowing(origin: str) -> dict[str, str]:
+    return {
+        "Access-Control-Allow-Origin": origin,
+        "Access-Control-Expose-Headers": "Content-Disposition,Location,Retry-After",
+        "Vary": "Origin",
     }

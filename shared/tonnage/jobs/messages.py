@@ -9,10 +9,10 @@ from urllib.parse import unquote_plus
 import msgspec
 from msgspec import Struct, field
 
-from tonnage.jobs import bucket
-from tonnage.jobs.services import Services
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.engine.worker import OnEnd, work
+from tonnage.jobs.snapshots.uploads import receive
 from tonnage.jobs.steps import TIMERS, Timer
-from tonnage.jobs.worker import OnEnd, work
 from tonnage.model.errors import TransientError
 from tonnage.storage.ports import Topic
 from tonnage.storage.records import check_format
@@ -79,7 +79,7 @@ def _deliver(services: Services, topic: Topic, body: str, on_end: OnEnd | None) 
 
 def _receive(services: Services, records: list[_Record]) -> list[str]:
     jobs = [
-        bucket.receive(
+        receive(
             services,
             unquote_plus(record.s3.object.key),
             record.s3.object.version_id,

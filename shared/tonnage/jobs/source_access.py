@@ -1,26 +1,93 @@
-"""A cluster's source and Kubernetes API, with their credentials, ready to be read."""
+"""A cluster's source and Kubernetes API, with their credentials, and a limit on their readers."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Final, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 
-from tonnage.jobs.accounts import key_of
-from tonnage.jobs.services import Services
-from tonnage.jobs.sync_requests import source_of
+from tonnage.jobs.accounts.linking import key_of
+from tonnage.jobs.engine.attempts import LEASE, Attempt
+from tonnage.jobs.engine.services import Services
 from tonnage.model.accounts import Account, Cloud
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import ConflictError, SourceError, TransientError
-from tonnage.model.sources import Credentials
-from tonnage.sources.connection import CloudIdentity, Connection, Limits, connect
-from tonnage.sources.private.proxied import through
-from tonnage.sources.private.ways import Advising, Vantage
-from tonnage.storage.records import check_format
+from tonnage.model.jobs import Job, Progress
+from tonnage.model.sources import Credentials, Source
+from tonnage.sources.http.auth import CloudIdentity
+from tonnage.sources.http.connection import Connection, Limits, connect
+from tonnage.sources.kubernetes.service_proxy import Advising, Vantage, through
+from tonnage.storage.layout import SOURCE_LEASES
+from tonnage.storage.records import check_format, digest
 
 if TYPE_CHECKING:
-    from tonnage.sources.kubernetes import KubeClient, KubeConfig
+    from tonnage.sources.kubernetes.client import KubeClient
+    from tonnage.sources.kubernetes.config import KubeConfig
+
+WORKERS_PER_SOURCE: Final = 2
+_WAIT_SECONDS: Final = 5
+_LONGEST_WAIT: Final = timedelta(hours=12)
+Holders = dict[str, datetime]
+
+
+# PART: Limiting the workers that query one source: a shared store may hold every cluster's metrics.
+
+
+def with_source_lease(attempt: Attempt, address: str, work: Callable[[], Job]) -> Job:
+    """Run `work`, or queue the job again if the source has all the workers that it may have."""
+    services, job = attempt.services, attempt.job
+    url = urlsplit(address)
+    # A Service has no host, and is its cluster's alone.
+    key = digest(url.netloc.lower() or job.cluster_id or "", url.path.rstrip("/"))
+
+    def others(holders: Holders | None) -> Holders:
+        now = services.now()
+        return {name: end for name, end in (holders or {}).items() if name != job.id and end > now}
+
+    def take(holders: Holders | None) -> Holders:
+        kept = others(holders)
+        return kept if len(kept) >= WORKERS_PER_SOURCE else kept | {job.id: services.now() + LEASE}
+
+    if job.id not in services.records.update(SOURCE_LEASES, key, Holders, take):
+        return _wait(attempt)
+    try:
+        return work()
+    finally:
+        # A lease that cannot be given back runs out by itself.
+        with suppress(TransientError):
+            services.records.update(SOURCE_LEASES, key, Holders, others)
+
+
+def _wait(attempt: Attempt) -> Job:
+    job = attempt.job
+    assert job.step
+    if attempt.services.now() - job.at > _LONGEST_WAIT:
+        message = "other jobs kept this source busy for 12 hours; start fewer at a time"
+        raise SourceError("source_busy", message)
+    progress = Progress("waiting for the source", job.progress.done, job.progress.total)
+    return attempt.handed_to(job.step, progress, _WAIT_SECONDS)
+
+
+def source_of(cluster: Cluster) -> Source:
+    if cluster.source is None:
+        raise ConflictError(
+            "no_metrics_source",
+            f'"{cluster.name}" has no metrics source; set its `source` with '
+            f"PATCH /v1/clusters/{cluster.id}, or upload a file",
+        )
+    return cluster.source
+
+
+def source_fingerprint(cluster: Cluster) -> str:
+    """Changes with whatever changes what a read would find."""
+    source = source_of(cluster)
+    return digest(source.type, source.address, source.selector or "", source.window)
+
+
+# PART: A cluster's source and Kubernetes API, with their credentials, ready to be read.
 
 
 def credentials_of(
@@ -82,7 +149,7 @@ def open_source(services: Services, cluster: Cluster) -> Iterator[Connection]:
 
 
 def open_cluster_api(services: Services, cluster: Cluster) -> AbstractContextManager["KubeClient"]:
-    from tonnage.sources.kubernetes import open_kube
+    from tonnage.sources.kubernetes.client import open_kube
 
     config, allow_loopback = _kube_config(services, cluster), services.tuning.allow_loopback
     return open_kube(config, allow_loopback=allow_loopback, limits=_limits(services))
@@ -103,7 +170,8 @@ def check_kube_access(cluster: Cluster) -> None:
 
 def _kube_config(services: Services, cluster: Cluster) -> "KubeConfig":
     """A cloud's token goes only to the address that the cloud itself gave for the cluster."""
-    from tonnage.sources.kubernetes import KubeConfig, for_eks, for_gke
+    from tonnage.sources.kubernetes.config import KubeConfig
+    from tonnage.sources.kubernetes.managed import for_eks, for_gke
 
     check_kube_access(cluster)
     if api := cluster.kube_api:

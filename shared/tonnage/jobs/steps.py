@@ -3,39 +3,35 @@
 from collections.abc import Callable, Mapping
 from typing import Final, Literal
 
-from tonnage.jobs import (
-    allocate,
-    bucket,
-    collected,
-    collected_steps,
-    discovery,
-    family,
-    purge,
-    sync,
-)
+from tonnage.jobs.accounts import discovery
 from tonnage.jobs.accrual import steps as accrual
-from tonnage.jobs.attempt import StepHandler
-from tonnage.jobs.gpu import steps as gpu
+from tonnage.jobs.clusters import purge
+from tonnage.jobs.collector.payloads import await_collected, judge_gpus, store_day, tidy_gpus
+from tonnage.jobs.engine import children
+from tonnage.jobs.engine.attempts import StepHandler
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.gpu import scans as gpu
 from tonnage.jobs.prices import steps as prices
-from tonnage.jobs.services import Services
 from tonnage.jobs.slack import answer as slack
+from tonnage.jobs.snapshots import allocate, sync
+from tonnage.jobs.snapshots.uploads import read_object
 from tonnage.model.jobs import Job, Step
 
 Timer = Literal["discover", "prices", "accrue"]
 
 STEPS: Final[Mapping[Step, StepHandler]] = {
-    "read_upload": StepHandler(bucket.read_object),
+    "read_upload": StepHandler(read_object),
     "allocate": StepHandler(allocate.make_snapshot, allocate.tidy),
     "preview": StepHandler(allocate.make_preview, allocate.tidy),
     "purge": StepHandler(purge.purge_cluster),
     "sync": StepHandler(sync.read_source, sync.tidy),
-    "await_syncs": StepHandler(family.await_children),
+    "await_syncs": StepHandler(children.await_children),
     "slack": StepHandler(slack.answer, slack.tidy),
     "discover": StepHandler(discovery.scan_all),
     "scan_account": StepHandler(discovery.scan_one),
-    "await_collected": StepHandler(collected.await_collected),
-    "judge_gpus": StepHandler(collected_steps.judge_gpus, collected_steps.tidy_gpus),
-    "store_day": StepHandler(collected_steps.store_day, sync.tidy),
+    "await_collected": StepHandler(await_collected),
+    "judge_gpus": StepHandler(judge_gpus, tidy_gpus),
+    "store_day": StepHandler(store_day, sync.tidy),
     **prices.STEPS,
     **gpu.STEPS,
     **accrual.STEPS,

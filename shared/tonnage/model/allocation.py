@@ -1,11 +1,41 @@
-"""Who pays for what, in unrounded dollars over the inventory's hours."""
+"""How a cluster's cost is to be split, and who then pays for what in unrounded dollars."""
+
+from typing import Final, Literal
 
 from msgspec import Struct
 
 from tonnage.model.inventory import Inventory, Placement
-from tonnage.model.market import CreditMode
 from tonnage.model.notices import Notice
-from tonnage.model.prices import NodePrice
+from tonnage.model.prices import CreditMode, NodePrice
+
+Method = Literal["requests", "capacity"]
+IdleMode = Literal["separate", "share"]
+OverheadMode = Literal["share", "separate"]
+SYSTEM_NAMESPACES: Final = (
+    "kube-system",
+    "kube-public",
+    "kube-node-lease",
+    "gke-managed-*",
+    "gke-gmp-system",
+    "gmp-system",
+    "gmp-public",
+    "amazon-cloudwatch",
+    "amazon-guardduty",
+    "karpenter",
+)
+
+
+# PART: The choices that decide how a cluster's cost is split.
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    method: Method = "requests"
+    idle: IdleMode = "separate"
+    overhead: OverheadMode = "share"
+    system_namespaces: tuple[str, ...] = SYSTEM_NAMESPACES
+
+
+# PART: Who pays for what, in unrounded dollars over the inventory's hours.
 
 
 class Share(Struct, gc=False):

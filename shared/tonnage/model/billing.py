@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from tonnage.model.accounts import Cloud
 from tonnage.model.commitments import Reservation, SavingsPlan
 from tonnage.model.jobs import Failure
-from tonnage.model.market import CreditMode, RateKey
+from tonnage.model.prices import CreditMode, RateKey
 
 T = TypeVar("T")
 

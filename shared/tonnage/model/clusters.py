@@ -4,9 +4,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from tonnage.model.allocation import SYSTEM_NAMESPACES, IdleMode, Method, OverheadMode, Policy
 from tonnage.model.discovery import FoundCluster
 from tonnage.model.notices import Notice
-from tonnage.model.policy import SYSTEM_NAMESPACES, IdleMode, Method, OverheadMode, Policy
 from tonnage.model.sources import KubeApi, Source
 
 

@@ -5,7 +5,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from tonnage.model.day_facts import DayFacts
+from tonnage.model.days import DayFacts
 from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.inventory import Inventory
 

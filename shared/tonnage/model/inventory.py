@@ -1,9 +1,8 @@
-"""What every source becomes: nodes, workloads, and placements of the one on the other.
+"""What every source becomes: nodes, workloads, and placements of the one on the other."""
 
-CPU is in cores and memory in bytes. Unknown is `None`, never zero.
-"""
-
-from typing import Literal
+import re
+from functools import lru_cache
+from typing import Final, Literal
 
 from msgspec import Struct
 
@@ -17,6 +16,12 @@ Resource = Literal["cpu", "memory"]
 # Nodes that are not billed as a plain machine. `autopilot` is one whose billing cannot be told.
 Compute = Literal["fargate", "autopilot_pod", "autopilot_node", "autopilot", "auto_mode"]
 UsageSource = Literal["cadvisor", "node_exporter", "containers", "cloudwatch", "cloud_monitoring"]
+_NOT_IN_A_METRIC_LABEL: Final = re.compile(r"[^a-zA-Z0-9_]")
+_CAMEL_HUMP: Final = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+
+
+# PART: What every source becomes: nodes, workloads, and placements of the one on the other. CPU is
+# PART: in cores and memory in bytes. Unknown is `None`, never zero.
 
 
 class Taint(Struct, frozen=True):
@@ -149,3 +154,12 @@ class Inventory(Struct, kw_only=True, omit_defaults=True):
     namespaces_with_unlisted_pods: tuple[str, ...] = ()
     # False where a `gpu_request` of 0 means only that none was given.
     states_gpu_requests: bool = True
+
+
+# PART: One spelling for a label's key, whichever source it came through.
+
+
+@lru_cache(maxsize=4096)
+def label_key(key: str) -> str:
+    """What kube-state-metrics puts after `label_`: `a.io/costCenter` is `a_io_cost_center`."""
+    return _CAMEL_HUMP.sub("_", _NOT_IN_A_METRIC_LABEL.sub("_", key)).lower()

@@ -1,13 +1,21 @@
-"""A node's price and where it came from."""
+"""A node's price and where it came from, and the rates that the clouds report."""
 
 from typing import Literal
 
 from msgspec import Struct
 
+from tonnage.model.inventory import CapacityType
+from tonnage.model.notices import Notice
+
 PriceSource = Literal[
     "upload", "cluster", "bill", "effective", "regional_list", "built_in", "source", "unpriced"
 ]
 PriceAccuracy = Literal["accurate", "estimated"]
+CreditMode = Literal["unlimited", "standard"]
+Platform = Literal["linux", "windows"]
+
+
+# PART: A node's price and where it came from.
 
 
 class NodePrice(Struct, frozen=True):
@@ -16,3 +24,37 @@ class NodePrice(Struct, frozen=True):
     hourly_price: float | None
     source: PriceSource
     accuracy: PriceAccuracy | None
+
+
+# PART: What the clouds say that machines cost: the rungs of the price ladder that are not the
+# PART: user's.
+
+
+class RateKey(Struct, frozen=True, array_like=True, order=True):
+    """Machines with default tenancy that share a rate."""
+
+    instance_type: str
+    region: str
+    capacity_type: CapacityType
+    platform: Platform
+
+
+class Rate(Struct, frozen=True):
+    hourly_price: float
+    accuracy: PriceAccuracy = "accurate"
+
+
+class Market(Struct, kw_only=True):
+    """Only what is fit to use is here. `warnings` says what was denied, throttled or stale."""
+
+    bill: dict[RateKey, Rate] = {}
+    # By resource id.
+    effective: dict[str, Rate] = {}
+    regional_list: dict[RateKey, Rate] = {}
+    credit_modes: dict[str, CreditMode] = {}
+    # Instances that EC2 says are Spot, whatever their nodes say.
+    spot_ids: set[str] = set()
+    # Those whose platform or tenancy is not that of their node's rate on the bill.
+    off_bill_ids: set[str] = set()
+    prefer_effective: bool = False
+    warnings: list[Notice] = []

@@ -8,11 +8,10 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from tonnage.model.allocation import Burst
+from tonnage.model.allocation import Burst, Method
 from tonnage.model.findings import Finding
 from tonnage.model.inventory import CapacityType, Compute, NodeStatus, Taint, UsageSource
 from tonnage.model.notices import Notice
-from tonnage.model.policy import Method
 from tonnage.model.prices import PriceAccuracy, PriceSource
 
 SCHEMA_VERSION: Final = 1

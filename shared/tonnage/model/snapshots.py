@@ -5,10 +5,10 @@ from typing import Final
 
 from msgspec import Struct
 
+from tonnage.model.allocation import IdleMode, Method, OverheadMode
 from tonnage.model.findings import Finding
 from tonnage.model.inventory import Origin
 from tonnage.model.notices import Notice
-from tonnage.model.policy import IdleMode, Method, OverheadMode
 from tonnage.model.result import (
     IdleNodeRow,
     NamespaceRow,

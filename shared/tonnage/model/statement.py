@@ -8,8 +8,8 @@ from typing import Final, Literal
 
 from msgspec import Struct, field
 
+from tonnage.model.allocation import Method
 from tonnage.model.notices import Notice
-from tonnage.model.policy import Method
 
 SCHEMA_VERSION: Final = 1
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tonnage.model.inventory import Node
 from tonnage.pricing.built_in import built_in_price
-from tonnage.pricing.burst import burstable
+from tonnage.pricing.burstable import burstable
 from tonnage.pricing.catalog import InstanceType, catalog, find_type, type_key
 from tonnage.pricing.ladder import Ladder
 

@@ -1,11 +1,55 @@
-"""The `built_in` rung: a node's price from the shipped table."""
+"""What a rung of the price ladder answers, and the `built_in` rung: the shipped table."""
 
 import re
+from typing import Final, Literal, NamedTuple
 
 from tonnage.model.inventory import Node
-from tonnage.pricing.catalog import PRICED_REGION, Cloud, find_type, takes_attached_gpus
-from tonnage.pricing.gpus import ATTACHED_PRICES, gpu_name
-from tonnage.pricing.quotes import Doubt, Quote
+from tonnage.model.prices import NodePrice, PriceSource
+from tonnage.pricing.catalog import (
+    ATTACHED_PRICES,
+    PRICED_REGION,
+    Cloud,
+    find_type,
+    gpu_name,
+    takes_attached_gpus,
+)
+
+Doubt = Literal[
+    "spot", "windows", "region", "rate", "gpus", "source", "premium", "no_premium", "pod_rate"
+]
+# Far above any machine's price, and low enough that sums stay exact to the cent.
+MAX_HOURLY_PRICE: Final = 1_000_000
+# The user's own prices are taken to include every charge.
+OWN_SOURCES: Final = frozenset({"upload", "cluster"})
+
+
+# PART: What a rung of the ladder answers: a price, and each way in which it may not fit the node.
+
+
+class Quote(NamedTuple):
+    hourly_price: float | None
+    source: PriceSource
+    doubts: tuple[Doubt, ...] = ()
+
+    def node_price(self) -> NodePrice:
+        if self.source == "unpriced":
+            return NodePrice(None, "unpriced", None)
+        return NodePrice(self.hourly_price, self.source, "estimated" if self.doubts else "accurate")
+
+    def plus(self, hourly_price: float, doubt: Doubt) -> "Quote":
+        total = round((self.hourly_price or 0.0) + hourly_price, 8)
+        return Quote(total, self.source, (*self.doubts, doubt))
+
+
+UNPRICED: Final = Quote(None, "unpriced")
+
+
+def is_price(rate: float | None) -> bool:
+    """No cloud gives a machine away, so its 0 means that it does not know. NaN fails too."""
+    return rate is not None and 0 < rate <= MAX_HOURLY_PRICE
+
+
+# PART: The `built_in` rung: a node's price from the shipped table.
 
 
 def built_in_price(node: Node) -> Quote | None:

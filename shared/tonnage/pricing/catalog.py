@@ -1,4 +1,4 @@
-"""The shipped table of instance types: their shapes and on-demand Linux list prices."""
+"""The shipped table: instance types and GPU models, with their shapes and list prices."""
 
 import re
 from functools import cache
@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Final, Literal
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
+from tonnage.model.inventory import Node
 from tonnage.model.units import GIB, MIB
 
 Cloud = Literal["aws", "gcp"]
-
 PRICED_REGION: Final[dict[Cloud, str]] = {"aws": "us-east-1", "gcp": "us-central1"}
-
 # GCP names an n1 custom shape without its family, and gives the memory in MiB.
 _CUSTOM: Final = re.compile(r"(?:(e2|n1|n2|n2d)-)?custom-([1-9]\d{0,2})-([1-9]\d{2,6})(-ext)?")
 _CUSTOM_PREMIUM: Final = 1.05
@@ -23,6 +23,28 @@ _UNIT_PRICES: Final = {
     "n2": (0.031611, 0.004237),
     "n2d": (0.027502, 0.003686),
 }
+# What GCP charges for one GPU attached to an n1 machine.
+ATTACHED_PRICES: Final = {"T4": 0.35, "P4": 0.60, "P100": 1.46, "V100": 2.48}
+# Approximate prices of one GPU apart from any machine.
+_PRICES: Final = {
+    "T4": 0.35,
+    "P4": 0.60,
+    "L4": 0.75,
+    "A10": 0.90,
+    "A10G": 0.90,
+    "V100": 1.20,
+    "P100": 1.46,
+    "L40S": 1.60,
+    "A100 40GB": 2.60,
+    "A100 80GB": 3.40,
+    "H100 PCIe": 4.50,
+    "H100": 5.50,
+    "H200": 6.30,
+    "GB200": 9.00,
+}
+
+
+# PART: The shipped table of instance types: their shapes and on-demand Linux list prices.
 
 
 class InstanceType(Struct, frozen=True, array_like=True, gc=False):
@@ -72,3 +94,45 @@ def _custom_type(key: str) -> InstanceType | None:
     # Extended memory has a higher rate, which is not shipped.
     price = round((cpu * cpu_price + memory_gib * gib_price) * _CUSTOM_PREMIUM, 8)
     return InstanceType("gcp", cpu, memory_gib, 0.0, None, "amd64", None if extended else price)
+
+
+# PART: GPU models, under the many names that clouds and drivers give them, and their prices.
+
+
+def gpu_name(model: str | None) -> str | None:
+    """Turn `nvidia-a100-80gb` or `NVIDIA A100-SXM4-80GB` into `A100 80GB`; `None` if unknown."""
+    words = re.findall(r"[A-Z0-9]+", (model or "").upper())
+    # A MIG slice carries its card's name but is only a part of it.
+    if "MIG" in words:
+        return None
+    if "A100" in words:
+        return "A100 80GB" if {"80GB", "80G", "80"} & set(words) else "A100 40GB"
+    if "H100" in words and "PCIE" in words:
+        return "H100 PCIe"
+    return next((word for word in words if word in _PRICES), None)
+
+
+def gpu_hourly_price(model: str | None) -> float | None:
+    """The approximate hourly price of one GPU, or `None` for a model that is not known."""
+    name = gpu_name(model)
+    return None if name is None else _PRICES[name]
+
+
+# PART: What an instance type says about a node.
+
+
+def with_shape(node: Node) -> Node:
+    """Fill in the capacity that a node does not state. What it states always stays."""
+    known = find_type(node.instance_type)
+    if known is None:
+        return node
+    shape = {
+        "cpu": known.cpu,
+        "memory_bytes": known.memory_gib * GIB,
+        "gpus": None if takes_attached_gpus(node.instance_type) else known.gpus,
+        "gpu_model": known.gpu_model,
+        "architecture": known.architecture,
+    }
+    return replace(
+        node, **{key: value for key, value in shape.items() if getattr(node, key) is None}
+    )

@@ -6,16 +6,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from tonnage.model.inventory import Node
-from tonnage.model.market import Market
 from tonnage.model.notices import Notice
-from tonnage.model.prices import NodePrice
-from tonnage.pricing.built_in import built_in_price
+from tonnage.model.prices import Market, NodePrice
+from tonnage.pricing.built_in import UNPRICED, Quote, built_in_price, is_price
 from tonnage.pricing.catalog import type_key
 from tonnage.pricing.market import as_bought, bill_price, effective_price, regional_price
-from tonnage.pricing.notices import price_notices
-from tonnage.pricing.pods import billed_by_pod, pod_quote
+from tonnage.pricing.pod_billing import billed_by_pod, pod_quote
 from tonnage.pricing.premiums import has_premium, premium
-from tonnage.pricing.quotes import UNPRICED, Quote, is_price
+from tonnage.pricing.warnings import price_notices
 
 Rung = Callable[[Node], Quote | None]
 

@@ -6,14 +6,12 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from tonnage.model.identity import resource_id
+from tonnage.model.clouds import resource_id
 from tonnage.model.inventory import Node
-from tonnage.model.market import Market, Platform, Rate, RateKey
-from tonnage.model.prices import PriceSource
-from tonnage.pricing.built_in import attached_gpu_price, is_spot, is_windows
+from tonnage.model.prices import Market, Platform, PriceSource, Rate, RateKey
+from tonnage.pricing.built_in import Quote, attached_gpu_price, is_price, is_spot, is_windows
 from tonnage.pricing.catalog import type_key
-from tonnage.pricing.pods import billed_by_pod
-from tonnage.pricing.quotes import Quote, is_price
+from tonnage.pricing.pod_billing import billed_by_pod
 
 # us-east-1a or us-central1-a. A Local Zone, which has prices of its own, is neither.
 _ZONE: Final = re.compile(r"([a-z]+(?:-[a-z]+)+-?\d+)-?[a-z]")

@@ -9,9 +9,7 @@ from typing import Final
 
 from tonnage.model.inventory import Node
 from tonnage.model.units import GIB
-from tonnage.pricing.catalog import find_type
-from tonnage.pricing.gpus import gpu_hourly_price
-from tonnage.pricing.shapes import with_shape
+from tonnage.pricing.catalog import find_type, gpu_hourly_price, with_shape
 
 # Shares of the on-demand price, whatever the instance itself is bought as.
 AUTO_MODE_SHARE: Final = 0.12

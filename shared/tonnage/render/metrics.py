@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tonnage.model.billing import PriceSourceStatus
-from tonnage.model.book import Commitment, InstancePrice
+from tonnage.model.price_book import Commitment, InstancePrice
 from tonnage.model.result import NamespaceRow
 from tonnage.model.snapshots import Snapshot
 

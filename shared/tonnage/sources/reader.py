@@ -1,12 +1,22 @@
 """What a live source offers, so that a long read can be stored in parts and resumed."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from datetime import UTC, date, datetime, time
+from typing import Final, Protocol
 
 from msgspec import Struct
 
-from tonnage.model.checks import Check
-from tonnage.model.inventory import Inventory
+from tonnage.model.days import DayFacts
+from tonnage.model.inventory import Inventory, Origin
+from tonnage.model.notices import Check, Notice
+
+HOUR: Final = 3600
+DAY: Final = 86_400
+# More than any common store keeps.
+FURTHEST_DAYS: Final = 400
+
+
+# PART: What a live source offers, so that a long read can be stored in parts and resumed.
 
 
 class Plan(Struct, frozen=True):
@@ -27,3 +37,50 @@ class Reader(Protocol):
         """Join the shards, given in order, without asking the source anything more."""
 
     def diagnose(self) -> list[Check]: ...
+
+
+# PART: What all sources' days have in common.
+
+
+def midnight(day: date) -> int:
+    return int(datetime.combine(day, time(), UTC).timestamp())
+
+
+def date_of(seconds: float) -> date:
+    return datetime.fromtimestamp(seconds, UTC).date()
+
+
+def elapsed(day: date, now: datetime) -> int:
+    """The seconds of the day that have passed."""
+    return min(max(int(now.timestamp()) - midnight(day), 0), DAY)
+
+
+def without_data(day: date, origin: Origin, warnings: Iterable[Notice] = ()) -> DayFacts:
+    empty = Inventory(
+        origin=origin, nodes=[], workloads=[], placements=[], warnings=sorted(set(warnings))
+    )
+    return DayFacts(date=day, coverage=0.0, inventory=empty)
+
+
+# PART: What a source's history offers, so that a long read can be stored in parts and resumed.
+
+
+class HistoryReader(Protocol):
+    def plan(self, day: date, now: datetime) -> Plan:
+        """Today is read up to `now`. There is always at least one shard."""
+
+    def read(self, plan: Plan, shard: int) -> bytes: ...
+
+    def assemble(self, plan: Plan, parts: Iterable[bytes]) -> DayFacts:
+        """Join the shards, given in order, without asking the source anything more."""
+
+    def oldest_day(self, now: datetime) -> date | None:
+        """The first day that has any node data. It is seldom a whole one."""
+
+    def retention_days(self) -> float | None:
+        """How long the server is set to keep data, if it says. A size limit may cut that short."""
+
+
+def read_day(reader: HistoryReader, day: date, now: datetime) -> DayFacts:
+    plan = reader.plan(day, now)
+    return reader.assemble(plan, (reader.read(plan, shard) for shard in range(plan.shards)))

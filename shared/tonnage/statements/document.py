@@ -1,11 +1,14 @@
-"""From accrued days to the statement document."""
+"""From accrued days to the statement document, with what its reader must know."""
 
 import datetime
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from tonnage.allocation.warnings import bounded
+from tonnage.model.days import AccruedDay
+from tonnage.model.notices import Notice
 from tonnage.model.statement import (
     COST_LEFT_OUT,
     Closing,
@@ -17,12 +20,109 @@ from tonnage.model.statement import (
     StatementDay,
     StatementTotals,
 )
-from tonnage.statements.amounts import as_cents, cents_by_name
-from tonnage.statements.caveats import warnings_of
-from tonnage.statements.coverage import Coverage, mean_coverage
-from tonnage.statements.ledger import Cents, Ledger, Load
-from tonnage.statements.periods import Period
-from tonnage.statements.rows import difference, statement_rows, unowned_list, usage_of
+from tonnage.model.teams import TeamRule
+from tonnage.statements.ledger import (
+    Cents,
+    Ledger,
+    Load,
+    difference,
+    statement_rows,
+    unowned_list,
+    usage_of,
+)
+from tonnage.statements.micros import as_cents, cents_by_name
+from tonnage.statements.periods import (
+    ClusterDays,
+    Coverage,
+    DayRef,
+    Part,
+    Period,
+    Span,
+    mean_coverage,
+    reference_to,
+)
+from tonnage.statements.rollup import RollUp, roll_up
+
+# PART: What a reader of a statement must know before charging anyone.
+
+
+def warnings_of(
+    period: Period, coverage: Coverage, ledger: Ledger, previous: PreviousPeriod | None
+) -> list[Notice]:
+    """Those about the whole statement come first."""
+    return [
+        *_about_coverage(period, coverage),
+        *_counted_twice(period, coverage),
+        *_about_figures(period, previous),
+        *bounded(_of_days(coverage, ledger)),
+        Notice("network_not_included", "Network transfer is not included."),
+    ]
+
+
+def _about_coverage(period: Period, coverage: Coverage) -> Iterator[Notice]:
+    if missing := coverage.missing:
+        message = (
+            f"There is no data for {_days(missing)} of {_some([day.cluster for day in missing])}. "
+            "The total leaves out that cost; `missing` lists the days."
+        )
+        yield Notice("missing_days", message)
+    if gaps := coverage.gaps:
+        message = (
+            f"The source has gaps on {_days(gaps)} of {_some([day.cluster for day in gaps])}. "
+            "The total leaves out those hours; `gaps` lists the days."
+        )
+        yield Notice("coverage_gaps", message)
+    if not coverage.is_over:
+        yield Notice("period_not_over", "The total leaves out the days that have not ended.")
+    elif not coverage.days:
+        yield Notice("no_clusters", "No cluster has been accrued, or is set up to be.")
+    if left_out := [name for part in period.parts for name in part.left_out]:
+        message = f"Clusters that are inactive and have no source are left out: {_some(left_out)}."
+        yield Notice("clusters_left_out", message)
+
+
+def _counted_twice(period: Period, coverage: Coverage) -> Iterator[Notice]:
+    seen = Counter((day.date, day.machine) for day in period.days if day.machine)
+    if twice := [day for day in period.days if day.machine and seen[day.date, day.machine] > 1]:
+        message = (
+            f"{_some([coverage.names[day.cluster_id] for day in twice])} ran the same machines on "
+            f"{_days(list({day.date for day in twice}))}, so that cost is counted more than once. "
+            "Give each cluster's source a `selector`, and accrue those days again."
+        )
+        yield Notice("counted_twice", message)
+
+
+def _about_figures(period: Period, previous: PreviousPeriod | None) -> Iterator[Notice]:
+    if provisional := {day.date for day in period.days if day.provisional}:
+        message = (
+            f"Prices on {_days(list(provisional))} are from another date, or from before the bill. "
+            "Closing the month prices them again."
+        )
+        yield Notice("provisional_prices", message)
+    if previous and not previous.complete:
+        message = "The period before is incomplete, so the changes against it may be too high."
+        yield Notice("previous_period_incomplete", message)
+
+
+def _of_days(coverage: Coverage, ledger: Ledger) -> Iterator[Notice]:
+    for (cluster_id, code), by_date in ledger.warnings.items():
+        latest, *earlier = by_date
+        when = f"{latest} (and {_days(earlier)} before)" if earlier else latest
+        for notice in by_date[latest]:
+            yield Notice(code, f"{coverage.names[cluster_id]}, {when}: {notice.message}")
+
+
+def _days(days: Sequence[object]) -> str:
+    return "1 day" if len(days) == 1 else f"{len(days):,} days"
+
+
+def _some(names: Sequence[str], most: int = 5) -> str:
+    distinct = sorted(set(names))
+    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + rest
+
+
+# PART: From accrued days to the statement document.
 
 
 class Basis(Struct, frozen=True, kw_only=True):
@@ -46,7 +146,7 @@ def build_statement(basis: Basis, by: str, load: Load) -> Statement:
         by=by,
         totals=_totals(period, ledger, coverage, cents, before),
         rows=statement_rows(ledger, cents, before, coverage.names if by == "cluster" else {}),
-        days=_days(period, ledger, coverage, cents.total),
+        days=_statement_days(period, ledger, coverage, cents.total),
         clusters=_clusters(ledger, coverage, cents.total),
         missing=coverage.missing,
         gaps=coverage.gaps,
@@ -113,7 +213,9 @@ def _in_dollars(total_cents: int, micros: Mapping[str, int]) -> dict[str, float]
     return {name: cents / 100 for name, cents in cents_by_name(total_cents, micros).items()}
 
 
-def _days(period: Period, ledger: Ledger, coverage: Coverage, total: int) -> list[StatementDay]:
+def _statement_days(
+    period: Period, ledger: Ledger, coverage: Coverage, total: int
+) -> list[StatementDay]:
     by_date: defaultdict[datetime.date, list[Gap]] = defaultdict(list)
     for day in coverage.days:
         by_date[day.date].append(day)
@@ -143,3 +245,28 @@ def _clusters(ledger: Ledger, coverage: Coverage, total: int) -> list[StatementC
         for cluster_id, name in coverage.names.items()
     ]
     return sorted(clusters, key=lambda cluster: (-(cluster.cost or 0.0), cluster.name))
+
+
+# PART: One cluster's days, kept in memory for one statement.
+
+
+class UnstoredDays:
+    def __init__(self, name: str, rules: tuple[TeamRule, ...], now: datetime.datetime) -> None:
+        self._name, self._rules, self._now = name, rules, now
+        self._days: dict[datetime.date, tuple[DayRef, RollUp]] = {}
+
+    def add(self, day: AccruedDay) -> None:
+        self._days[day.date] = reference_to(day, "", self._now), roll_up(day)
+
+    def period(self, span: Span) -> Period:
+        ended = span.until(self._now.date())
+        cluster = ClusterDays(
+            id=self._name,
+            name=self._name,
+            days=[self._days[day][0] for day in ended.dates() if day in self._days],
+            missing=[day for day in ended.dates() if day not in self._days],
+        )
+        return Period(span, [Part(span=ended, rules=self._rules, clusters=[cluster])])
+
+    def load(self, refs: Sequence[DayRef]) -> list[RollUp]:
+        return [self._days[ref.date][1] for ref in refs]

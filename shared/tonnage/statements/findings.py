@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
-from tonnage.model.accrued import AccruedDay
+from tonnage.model.days import AccruedDay
 from tonnage.model.findings import EXTENDED_SUPPORT, UNMOUNTED_VOLUME, Finding, finding_id
 from tonnage.model.money import format_dollars, to_cents
 from tonnage.model.units import GIB, HOURS_PER_MONTH
-from tonnage.pricing.extras import CONTROL_PLANE_HOURLY, EXTENDED_SUPPORT_HOURLY, gib_month_price
+from tonnage.pricing.cluster_resources import (
+    CONTROL_PLANE_HOURLY,
+    EXTENDED_SUPPORT_HOURLY,
+    gib_month_price,
+)
 
 
 def findings_of(day: AccruedDay) -> list[Finding]:

@@ -1,16 +1,18 @@
-"""Runs of UTC days, and exactly which accrued days and rules a statement is made from."""
+"""Runs of UTC days, which accrued days and rules a statement is made from, and their coverage."""
 
 import datetime
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
+from math import fsum
 from typing import Final, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tonnage.model.accrued import AccruedDay
+from tonnage.model.clouds import resource_id
+from tonnage.model.days import AccruedDay
 from tonnage.model.errors import InvalidInputError
-from tonnage.model.identity import resource_id
+from tonnage.model.statement import Gap
 from tonnage.model.teams import TeamRule
 
 DAY: Final = datetime.timedelta(days=1)
@@ -18,6 +20,9 @@ MOST_DAYS: Final = 366
 # Coverage is a ratio of floats.
 WHOLE_DAY: Final = 1 - 1e-9
 _YEARS: Final = range(2000, 3000)
+
+
+# PART: Runs of UTC days, and exactly which accrued days and rules a statement is made from.
 
 
 class Span(NamedTuple):
@@ -158,3 +163,74 @@ class Period(Struct, frozen=True):
             for part in self.parts
         ]
         return Period(self.span, parts)
+
+
+# PART: A cluster that is deleted and added again must not be charged twice for the same days.
+
+
+def without_repeats(
+    clusters: Sequence[ClusterDays], deleted_ids: Sequence[str]
+) -> list[ClusterDays]:
+    """Ordered by id. `deleted_ids` start with the cluster that was deleted first."""
+    by_id = {cluster.id: cluster for cluster in clusters}
+    order = [*(key for key in deleted_ids if key in by_id), *sorted(by_id.keys() - deleted_ids)]
+    for position, old_id in enumerate(order):
+        for new_id in order[position + 1 :] if old_id in deleted_ids else ():
+            if by_id[old_id].name == by_id[new_id].name:
+                by_id[old_id], by_id[new_id] = _handed_over(by_id[old_id], by_id[new_id])
+    return [each for _, each in sorted(by_id.items()) if each.days or each.missing]
+
+
+def _handed_over(old: ClusterDays, new: ClusterDays) -> tuple[ClusterDays, ClusterDays]:
+    """Of a day on which both ran the same machines, the one with more coverage stays."""
+    newer = {day.date: day for day in new.days}
+
+    def is_repeat(day: DayRef) -> bool:
+        return day.date in newer and newer[day.date].machine == day.machine
+
+    kept = [d for d in old.days if not is_repeat(d) or d.coverage > newer[d.date].coverage]
+    outdone = {day.date for day in kept if is_repeat(day)}
+    held, theirs = {day.date for day in kept}, {*newer, *new.missing}
+    return (
+        replace(old, days=kept, missing=[day for day in old.missing if day not in theirs]),
+        replace(
+            new,
+            days=[day for day in new.days if day.date not in outdone],
+            missing=[day for day in new.missing if day not in held],
+        ),
+    )
+
+
+# PART: How much of a period has data. A cluster's day without any counts as 0.
+
+
+class Coverage:
+    def __init__(self, period: Period) -> None:
+        clusters = [cluster for part in period.parts for cluster in part.clusters]
+        self.names = _told_apart({cluster.id: cluster.name for cluster in clusters})
+        found = [
+            *((each.id, day.date, day.coverage) for each in clusters for day in each.days),
+            *((each.id, date, 0.0) for each in clusters for date in each.missing),
+        ]
+        self.days = [
+            Gap(cluster_id=cluster_id, cluster=self.names[cluster_id], date=date, coverage=share)
+            for cluster_id, date, share in found
+        ]
+        self.days.sort(key=lambda day: (day.cluster, day.date))
+        self.missing = [day for day in self.days if not day.coverage]
+        self.gaps = [day for day in self.days if 0 < day.coverage < WHOLE_DAY]
+        self.dates = [date for part in period.parts for date in part.span.dates()]
+        self.is_over = self.dates == period.span.dates()
+        self.is_whole = self.is_over and bool(self.days) and not self.missing and not self.gaps
+
+
+def mean_coverage(days: Iterable[Gap]) -> float:
+    shares = [day.coverage for day in days]
+    return round(fsum(shares) / len(shares), 9) if shares else 0.0
+
+
+def _told_apart(names: dict[str, str]) -> dict[str, str]:
+    every = list(names.values())
+    return {
+        key: f"{name} ({key})" if every.count(name) > 1 else name for key, name in names.items()
+    }

@@ -15,9 +15,9 @@ from typing import Final, NamedTuple
 
 from msgspec import Struct, msgpack
 
-from tonnage.model.accrued import AccruedDay
+from tonnage.model.allocation import Method
+from tonnage.model.days import AccruedDay
 from tonnage.model.notices import Notice
-from tonnage.model.policy import Method
 
 PARTS_PER_UNIT_HOUR: Final = 10_000
 

@@ -9,9 +9,8 @@ from tonnage.model.jobs import Job
 from tonnage.model.prices import NodePrice
 from tonnage.storage.jobs import job_key
 from tonnage.storage.layout import GPU_SCANS, partition
-from tonnage.storage.packing import pack, unpack
 from tonnage.storage.ports import Blobs
-from tonnage.storage.records import Records
+from tonnage.storage.records import Records, pack, unpack
 
 
 class PricedFacts(Struct, kw_only=True):

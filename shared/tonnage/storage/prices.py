@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from tonnage.model.accounts import Cloud
 from tonnage.model.billing import Readings
-from tonnage.model.book import BillRates, Book, EffectivePrice, InstancePrice, Rates
+from tonnage.model.price_book import BillRates, Book, EffectivePrice, InstancePrice, Rates
 from tonnage.storage.ports import Blobs
 from tonnage.storage.records import FORMAT, check_format
 

@@ -1,5 +1,6 @@
-"""Typed, versioned records on the document store."""
+"""Typed, versioned records on the document store, and values as blobs that name their format."""
 
+import gzip
 import hashlib
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -7,18 +8,21 @@ from datetime import UTC, datetime
 from typing import Final, Generic, TypeVar
 
 import msgspec
+from msgspec import Raw, Struct
 
 from tonnage.model.errors import TonnageError, TransientError
 from tonnage.storage.ports import Document, Documents
 
 T = TypeVar("T")
-
 # Raise it only with a migration: what any release stored must keep opening.
 FORMAT: Final = 1
 # Lists every other partition, because the store cannot be scanned.
 REGISTRY: Final = "registry"
 _BATCH: Final = 100
 _UPDATE_TRIES: Final = 20
+
+
+# PART: Typed, versioned records on the document store.
 
 
 class Stored(msgspec.Struct, Generic[T]):
@@ -120,3 +124,21 @@ def _decode(document: Document, kind: type[T]) -> Stored[T]:
     check_format(document.format, f"the stored record {document.key}")
     value = msgspec.json.decode(zlib.decompress(document.body), type=kind)
     return Stored(document.key, value, document.revision)
+
+
+# PART: A value as a blob: gzipped JSON that says which format it has.
+
+
+class _Envelope(Struct):
+    format: int
+    value: Raw
+
+
+def pack(value: object) -> bytes:
+    return gzip.compress(msgspec.json.encode({"format": FORMAT, "value": value}), 3, mtime=0)
+
+
+def unpack(data: bytes, kind: type[T], key: str) -> T:
+    envelope = msgspec.json.decode(gzip.decompress(data), type=_Envelope)
+    check_format(envelope.format, key)
+    return msgspec.json.decode(envelope.value, type=kind)

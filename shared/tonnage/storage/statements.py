@@ -1,18 +1,128 @@
-"""Closed months. A version names the days and rules that it used, and is never changed."""
+"""What statements are made from: accrued days, closed months and team rules."""
 
+import hashlib
+from collections.abc import Callable
+from datetime import date, datetime
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Raw, Struct, msgpack
 
+from tonnage.model.days import AccruedDay
 from tonnage.model.errors import TonnageError, TransientError
 from tonnage.model.statement import Closing
-from tonnage.statements.periods import Period
-from tonnage.storage.layout import STATEMENTS, partition
-from tonnage.storage.packing import pack, unpack
+from tonnage.model.teams import TeamRules
+from tonnage.statements.periods import DAY, DayRef, Period, Span, reference_to
+from tonnage.statements.rollup import RollUp, roll_up
+from tonnage.storage.layout import DAYS, STATEMENTS, partition
 from tonnage.storage.ports import Blobs
-from tonnage.storage.records import Records
+from tonnage.storage.records import FORMAT, Records, check_format, pack, unpack
 
-_PARTITION: Final = partition(None, "closed-months")
+# These names are part of the stored format.
+_WHOLE: Final = "day.json.gz"
+_ROLL_UP: Final = "roll-up.msgpack"
+_RETENTION: Final = "retention-days"
+_CLOSED_MONTHS: Final = partition(None, "closed-months")
+_TEAMS: Final = partition(None, "teams")
+_RULES_KEY: Final = "rules"
+
+
+# PART: Accrued days. They outlive their clusters. A day's two blobs are named by their content and
+# PART: never change or go, because a closed month may hold them. One conditional write of a small
+# PART: record then makes them the day's current version.
+
+
+class _Envelope(Struct):
+    format: int
+    value: Raw
+
+
+class _Retention(Struct):
+    days: float | None
+
+
+class Days:
+    def __init__(self, records: Records, blobs: Blobs) -> None:
+        self._records, self._blobs = records, blobs
+
+    def put(
+        self, day: AccruedDay, now: datetime, may_replace: Callable[[DayRef], bool] = lambda _: True
+    ) -> bool:
+        """Says whether the day is now the current one. It never replaces one with more coverage."""
+        whole = pack(day)
+        new = reference_to(day, hashlib.sha256(whole).hexdigest()[:24], now)
+        self._blobs.put(_key(new, _WHOLE), whole, "application/gzip")
+        envelope = msgpack.encode({"format": FORMAT, "value": roll_up(day)})
+        self._blobs.put(_key(new, _ROLL_UP), envelope, "application/vnd.msgpack")
+
+        def choose(old: DayRef | None) -> DayRef:
+            if old is None:
+                return new
+            is_new = old.version != new.version
+            return new if is_new and new.coverage >= old.coverage and may_replace(old) else old
+
+        current = self._records.update(_index(day.cluster_id), str(day.date), DayRef, choose)
+        return current.version == new.version
+
+    def find(self, cluster_id: str, day: date) -> DayRef | None:
+        stored = self._records.get(_index(cluster_id), str(day), DayRef)
+        return stored.value if stored else None
+
+    def within(self, cluster_id: str, span: Span) -> list[DayRef]:
+        if span.end <= span.start:
+            return []
+        stored = self._records.query(
+            _index(cluster_id), DayRef, after=str(span.start - DAY), limit=len(span.dates())
+        )
+        return [each.value for each in stored if each.value.date < span.end]
+
+    def first(self, cluster_id: str) -> date | None:
+        stored = self._records.query(_index(cluster_id), DayRef, limit=1)
+        return stored[0].value.date if stored else None
+
+    def last(self, cluster_id: str) -> date | None:
+        stored = self._records.query(_index(cluster_id), DayRef, descending=True, limit=1)
+        return stored[0].value.date if stored else None
+
+    def whole(self, ref: DayRef) -> AccruedDay:
+        key = _key(ref, _WHOLE)
+        return unpack(self._read(key), AccruedDay, key)
+
+    def whole_if_there(self, ref: DayRef | None) -> AccruedDay | None:
+        data = self._blobs.get(_key(ref, _WHOLE)) if ref else None
+        return unpack(data, AccruedDay, _key(ref, _WHOLE)) if ref and data else None
+
+    def roll_up(self, ref: DayRef) -> RollUp:
+        key = _key(ref, _ROLL_UP)
+        envelope = msgpack.decode(self._read(key), type=_Envelope)
+        check_format(envelope.format, key)
+        return msgpack.decode(envelope.value, type=RollUp)
+
+    def note_retention(self, cluster_id: str, days: float | None) -> None:
+        """How long the cluster's source keeps its history."""
+        name = partition(cluster_id, "accrual")
+        self._records.update(name, _RETENTION, _Retention, lambda _: _Retention(days))
+
+    def retention(self, cluster_id: str) -> float | None:
+        stored = self._records.get(partition(cluster_id, "accrual"), _RETENTION, _Retention)
+        return stored.value.days if stored else None
+
+    def _read(self, key: str) -> bytes:
+        data = self._blobs.get(key)
+        if data is None:
+            message = f"{key} was removed from the blob store; restore it, or accrue that day again"
+            raise TonnageError("day_lost", message)
+        return data
+
+
+def _index(cluster_id: str) -> str:
+    return partition(None, f"days/{cluster_id}")
+
+
+def _key(ref: DayRef, name: str) -> str:
+    return f"{DAYS}{ref.cluster_id}/{ref.date}/{ref.version}/{name}"
+
+
+# PART: Closed months. A version names the days and rules that it used, and is never changed.
 
 
 class Version(Struct, frozen=True):
@@ -36,12 +146,14 @@ class ClosedMonths:
         blob = f"{STATEMENTS}{closing.month}/{job_id}-{attempt}.json.gz"
         self._blobs.put(blob, pack(frozen), "application/gzip")
         key = f"{closing.month}/{closing.version:06}"
-        if not self._records.create(_PARTITION, key, Version(closing, job_id, blob)):
+        if not self._records.create(_CLOSED_MONTHS, key, Version(closing, job_id, blob)):
             raise TransientError("write_conflict", f"{closing.month} was being closed already")
 
     def versions(self, month: str) -> list[Version]:
         """Oldest first, so version N is at N - 1."""
-        return [each.value for each in self._records.query(_PARTITION, Version, prefix=f"{month}/")]
+        return [
+            each.value for each in self._records.query(_CLOSED_MONTHS, Version, prefix=f"{month}/")
+        ]
 
     def frozen(self, version: Version) -> Frozen:
         data = self._blobs.get(version.blob)
@@ -49,3 +161,18 @@ class ClosedMonths:
             message = f"{version.blob} was removed from the blob store; restore it"
             raise TonnageError("closed_month_lost", message)
         return unpack(data, Frozen, version.blob)
+
+
+# PART: The stored team rules.
+
+
+class Teams:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def get(self) -> TeamRules:
+        stored = self._records.get(_TEAMS, _RULES_KEY, TeamRules)
+        return stored.value if stored else TeamRules(())
+
+    def put(self, rules: TeamRules) -> None:
+        self._records.update(_TEAMS, _RULES_KEY, TeamRules, lambda _: rules)

@@ -1,7 +1,7 @@
 """Stored suppressions."""
 
 from tonnage.model.errors import NotFoundError
-from tonnage.model.suppressions import Suppression
+from tonnage.model.findings import Suppression
 from tonnage.storage.layout import SUPPRESSIONS
 from tonnage.storage.records import Records
 

@@ -7,20 +7,20 @@ from typing import Annotated, Any, Final
 from msgspec import UNSET, Meta, Struct, UnsetType, json
 from msgspec.structs import asdict, replace
 
-from tonnage.api.cluster_bodies import sent_fields
 from tonnage.api.endpoints import Call, Routes
 from tonnage.api.paging import Page, Paging, keyed_page, read_key
 from tonnage.api.replies import Reply
+from tonnage.api.routes.clusters import sent_fields
 from tonnage.api.routes.jobs import ACCEPTED, accepted
-from tonnage.jobs.accounts import (
+from tonnage.jobs.accounts.discovery import start_discovery
+from tonnage.jobs.accounts.linking import (
     keep_one_primary,
     link_account,
     set_key,
     unlink_account,
     unlink_members,
 )
-from tonnage.jobs.discovery import start_discovery
-from tonnage.jobs.parallel import in_parallel
+from tonnage.jobs.engine.services import in_parallel
 from tonnage.model.accounts import Account, Cloud
 from tonnage.model.discovery import ScanError
 from tonnage.model.errors import InvalidInputError
@@ -180,7 +180,7 @@ def _key_json(body: AccountChanges) -> str | None:
     key = body.service_account_key
     if not key:
         return None
-    from tonnage.clouds.gcp.credentials import read_key as read_google_key
+    from tonnage.clouds.gcp.access import read_key as read_google_key
 
     text = key if isinstance(key, str) else json.encode(key).decode()
     read_google_key(text)

@@ -8,9 +8,9 @@ from msgspec.structs import asdict, replace
 
 from tonnage.api.endpoints import Call, Routes
 from tonnage.api.paging import Page, Paging, keyed_page, read_key
-from tonnage.jobs.bucket import COLLECTED, UploadUrl, job_for_upload, make_upload_url
-from tonnage.jobs.collected_days import wanted_days
-from tonnage.jobs.collector_tokens import CollectorToken, issue_token, list_tokens, revoke_token
+from tonnage.jobs.collector.payloads import wanted_days
+from tonnage.jobs.collector.tokens import CollectorToken, issue_token, list_tokens, revoke_token
+from tonnage.jobs.snapshots.uploads import COLLECTED, UploadUrl, job_for_upload, make_upload_url
 from tonnage.model.collected import COLLECTOR_FORMAT, Wanted
 from tonnage.model.jobs import JobReport, report_of
 

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from tonnage.api.endpoints import Call, Routes
 from tonnage.api.paging import Page, Paging, read_cursor, write_cursor
-from tonnage.api.problems import BadRequestError
+from tonnage.api.replies import BadRequestError
 from tonnage.jobs.findings import KINDS, Pin, list_findings
 from tonnage.model.snapshots import ListedFinding
 from tonnage.storage.records import digest

@@ -8,9 +8,9 @@ from tonnage.api.endpoints import Answer, Call, Routes
 from tonnage.api.replies import JSON, Reply, file_reply, json_reply
 from tonnage.api.routes.jobs import ACCEPTED, accepted
 from tonnage.jobs.gpu.reports import GpuScan, find_scan, read_scan
-from tonnage.jobs.gpu.requests import start_scan
+from tonnage.jobs.gpu.scans import start_scan
 from tonnage.model.units import MAX_REPLY_BYTES
-from tonnage.render.html import HTML
+from tonnage.render.html.pages import HTML
 
 routes = Routes("gpu")
 
@@ -38,7 +38,7 @@ def get_gpu_scan(call: Call, cluster_id: str, gpu_scan_id: str, query: ScanQuery
     scan = read_scan(services, find_scan(services, cluster, gpu_scan_id))
     filename = f"gpu-scan-{scan.at:%Y-%m-%d}.{query.format}"
     if query.format == "html":
-        from tonnage.render.gpu.page import render_gpu_page
+        from tonnage.render.html.gpu import render_gpu_page
 
         return file_reply(services, render_gpu_page(scan, cluster.name), HTML, filename)
     reply = json_reply(scan)

@@ -5,7 +5,7 @@ from typing import Final
 from tonnage.api.endpoints import Answer, Call, Routes
 from tonnage.api.paging import Page, Paging, keyed_page, read_key
 from tonnage.api.replies import Reply, blob_reply, json_reply
-from tonnage.jobs.status import as_of_now, get_job
+from tonnage.jobs.engine.submit import as_of_now, get_job
 from tonnage.model.errors import NotFoundError
 from tonnage.model.jobs import Job, JobReport, report_of
 from tonnage.storage.jobs import job_key

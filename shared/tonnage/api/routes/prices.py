@@ -13,12 +13,12 @@ from tonnage.api.replies import Reply, blob_reply
 from tonnage.api.routes.jobs import ACCEPTED, accepted
 from tonnage.jobs.prices.steps import start_refresh
 from tonnage.model.billing import PriceSourceStatus
-from tonnage.model.book import Book, Commitment, InstancePrice
 from tonnage.model.commitments import HourlyTotals, Scenario, Simulation
 from tonnage.model.notices import Notice
+from tonnage.model.price_book import Book, Commitment, InstancePrice
 from tonnage.model.prices import PriceAccuracy
 from tonnage.model.units import MAX_REPLY_BYTES
-from tonnage.pricing.commitments import simulate
+from tonnage.pricing.commitments.engine import simulate
 from tonnage.storage.layout import TEMPORARY
 from tonnage.storage.prices import PriceStore
 from tonnage.storage.records import digest

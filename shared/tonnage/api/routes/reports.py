@@ -5,8 +5,8 @@ from typing import Final
 from tonnage.api.endpoints import Answer, Call, Routes
 from tonnage.api.replies import Reply
 from tonnage.api.routes.snapshots import find_manifest
-from tonnage.jobs.reports import snapshot_report
-from tonnage.render.html import HTML
+from tonnage.jobs.snapshots.exports import snapshot_report
+from tonnage.render.html.pages import HTML
 
 routes = Routes("reports")
 

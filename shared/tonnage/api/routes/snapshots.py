@@ -16,12 +16,11 @@ from tonnage.api.paging import (
     read_key,
     write_cursor,
 )
-from tonnage.api.problems import BadRequestError
-from tonnage.api.replies import Reply, blob_reply, file_reply
-from tonnage.jobs.exports import CSV, build_export, prepared_export
+from tonnage.api.replies import BadRequestError, Reply, blob_reply, file_reply
+from tonnage.jobs.snapshots.exports import CSV, build_export, prepared_export
+from tonnage.model.allocation import Method
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import NotFoundError
-from tonnage.model.policy import Method
 from tonnage.model.result import Totals
 from tonnage.model.snapshots import TABLES, Snapshot, Table
 from tonnage.render.csv import render_csv

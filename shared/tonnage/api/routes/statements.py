@@ -7,15 +7,14 @@ from msgspec import Meta, Struct, field
 
 from tonnage.api.endpoints import Answer, Call, Routes
 from tonnage.api.paging import Page, Paging, keyed_page, read_key
-from tonnage.api.problems import BadRequestError
-from tonnage.api.replies import Reply, blob_reply, file_reply
+from tonnage.api.replies import BadRequestError, Reply, blob_reply, file_reply
 from tonnage.api.routes.jobs import ACCEPTED, accepted
 from tonnage.api.routes.reports import report_reply
-from tonnage.jobs.accrual.closing import start_closing
-from tonnage.jobs.accrual.exports import Order, built_or_started, render
-from tonnage.jobs.accrual.periods import basis_for, of_one_cluster
-from tonnage.jobs.accrual.planning import start_accrual
+from tonnage.jobs.accrual.days import start_accrual
 from tonnage.jobs.accrual.stores import months_of
+from tonnage.jobs.statements.closing import start_closing
+from tonnage.jobs.statements.exports import Order, built_or_started, render
+from tonnage.jobs.statements.periods import basis_for, of_one_cluster
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.statement import Closing, Statement, StatementFormat
 from tonnage.statements.grouping import checked_grouping

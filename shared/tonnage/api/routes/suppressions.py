@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 
 from tonnage.api.endpoints import Call, Routes
 from tonnage.api.paging import Page, Paging, keyed_page, read_key
-from tonnage.jobs.submit import new_id
-from tonnage.model.suppressions import Suppression
+from tonnage.jobs.engine.submit import new_id
+from tonnage.model.findings import Suppression
 from tonnage.storage.records import digest
 
 routes = Routes("suppressions")

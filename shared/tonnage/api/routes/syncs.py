@@ -3,7 +3,7 @@
 from tonnage.api.endpoints import Call, Routes
 from tonnage.api.replies import Reply
 from tonnage.api.routes.jobs import ACCEPTED, accepted
-from tonnage.jobs.sync_requests import start_every_sync, start_sync
+from tonnage.jobs.snapshots.sync import start_every_sync, start_sync
 
 routes = Routes("syncs")
 

@@ -2,7 +2,7 @@
 
 from tonnage.api.endpoints import Call, Routes
 from tonnage.model.teams import TeamRules
-from tonnage.storage.teams import Teams
+from tonnage.storage.statements import Teams
 
 routes = Routes("teams")
 

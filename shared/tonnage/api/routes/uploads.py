@@ -7,9 +7,16 @@ from msgspec import Meta, Struct
 from tonnage.api.endpoints import Answer, Call, Routes
 from tonnage.api.replies import Reply, json_reply
 from tonnage.api.routes.jobs import ACCEPTED, accepted
-from tonnage.jobs.allocate import Preview
-from tonnage.jobs.bucket import DRY_RUN, SKIP_INVALID, UploadUrl, job_for_upload, make_upload_url
-from tonnage.jobs.uploads import accept_upload, preview_upload
+from tonnage.jobs.snapshots.allocate import Preview
+from tonnage.jobs.snapshots.uploads import (
+    DRY_RUN,
+    SKIP_INVALID,
+    UploadUrl,
+    accept_upload,
+    job_for_upload,
+    make_upload_url,
+    preview_upload,
+)
 from tonnage.model.jobs import JobReport, report_of
 
 routes = Routes("uploads")

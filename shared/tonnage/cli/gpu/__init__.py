@@ -3,10 +3,9 @@
 from typer import Typer
 
 from tonnage.cli.gpu.demo.command import run_demo
-from tonnage.cli.gpu.explain import run_checks, run_explain
-from tonnage.cli.gpu.ignore import run_ignore
-from tonnage.cli.gpu.scan import run_scan
-from tonnage.cli.groups import with_groups
+from tonnage.cli.gpu.scan import run_checks, run_explain, run_scan
+from tonnage.cli.gpu.suppressions import run_ignore
+from tonnage.cli.options import with_groups
 
 __all__ = ["gpu"]
 

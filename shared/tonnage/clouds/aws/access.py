@@ -1,4 +1,4 @@
-"""Signing in to an AWS account, and its SDK clients."""
+"""Signing in to an AWS account, its SDK clients, and what their failures mean."""
 
 import threading
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any, Final
 
+from botocore import exceptions as sdk
 from botocore.config import Config
 from botocore.credentials import (
     CredentialProvider,
@@ -19,9 +20,21 @@ from botocore.parsers import ResponseParserError
 from botocore.session import Session
 from urllib3.exceptions import HTTPError
 
-from tonnage.clouds.aws.failures import breakdown, refusal
 from tonnage.model.accounts import Account
+from tonnage.model.errors import SourceError, TonnageError, TransientError
 
+_DENIED: Final = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
+_EXPIRED: Final = {"ExpiredToken", "ExpiredTokenException", "RequestExpired"}
+# A region that an account has not enabled does not know its keys, so it answers as to a wrong one.
+_UNKNOWN_KEY: Final = {"AuthFailure", "InvalidClientTokenId", "UnrecognizedClientException"}
+_DISABLED: Final = {"OptInRequired", "RegionDisabledException"}
+_THROTTLED: Final = {
+    "LimitExceededException",
+    "RequestLimitExceeded",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+}
 CONFIG: Final = Config(
     connect_timeout=5,
     read_timeout=30,
@@ -35,6 +48,70 @@ ALWAYS_ENABLED: Final = (
     *("ap-northeast-1", "ap-northeast-2", "ap-northeast-3", "ap-southeast-1", "ap-southeast-2"),
 )
 _OTHER_PARTITIONS: Final = ("cn-", "us-gov-", "us-iso", "eu-iso", "eusc-")
+
+
+# PART: The SDK's failures, as errors that say what to do.
+
+
+def refusal(
+    error: sdk.ClientError, service: str, region: str, *, role_arn: str | None, is_home: bool
+) -> TonnageError:
+    """`is_home` says that every account has the region enabled."""
+    fault = error.response.get("Error", {})
+    code = fault.get("Code", "")
+    said = f"AWS said: {fault.get('Message') or code}"
+    assuming = error.operation_name == "AssumeRole"
+    action = f"{'sts' if assuming else service}:{error.operation_name}"
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+    if code in _DENIED and assuming:
+        return SourceError(
+            "access_denied",
+            f"{action} was denied on {role_arn or 'the role of the AWS profile'}; check that it "
+            f"exists, trusts the caller and has the same external id. {said}",
+        )
+    if code in _DENIED:
+        return SourceError(
+            "access_denied",
+            f"{action} was denied in {region}; allow it for {role_arn or 'these credentials'}, "
+            f"or leave the region out if a policy bars it. {said}",
+        )
+    if code in _EXPIRED or (code in _UNKNOWN_KEY and (is_home or assuming)):
+        return SourceError(
+            "invalid_credentials", f"the AWS credentials are not valid; sign in again. {said}"
+        )
+    if code in _UNKNOWN_KEY | _DISABLED:
+        return region_disabled(region)
+    if code in _THROTTLED or status == 429:
+        return TransientError("throttled", f"{action} is being throttled in {region}; try later")
+    if status >= 500:
+        return TransientError("cloud_unavailable", f"{action} failed in {region}. {said}")
+    if code == "ResourceNotFoundException":
+        return SourceError("not_found", f"{action} found nothing in {region}. {said}")
+    return SourceError("cloud_refused", f"{action} was refused in {region}. {said}")
+
+
+def region_disabled(region: str) -> SourceError:
+    return SourceError(
+        "region_disabled",
+        f"{region} is not a region that this account has enabled; enable it, or leave it out",
+    )
+
+
+def breakdown(error: Exception, service: str, region: str) -> TonnageError:
+    """A failure in which AWS gave no answer."""
+    if isinstance(error, sdk.NoCredentialsError):
+        return SourceError(
+            "no_credentials", "no AWS credentials were found; sign in, or set AWS_PROFILE"
+        )
+    if isinstance(error, sdk.BotoCoreError) and not isinstance(
+        error, sdk.ConnectionError | sdk.HTTPClientError | sdk.IncompleteReadError
+    ):
+        return SourceError("invalid_settings", f"the AWS settings cannot be used: {error}")
+    return TransientError("cloud_unavailable", f"{service} did not answer in {region}: {error}")
+
+
+# PART: Signing in to an AWS account, and its SDK clients.
 
 
 class AwsAccess:

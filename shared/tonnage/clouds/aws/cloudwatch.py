@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import Any, Final
 
 from tonnage.clouds.aws.access import AwsAccess
-from tonnage.clouds.usage import Series, Window, batches, summarise
+from tonnage.clouds.node_usage import Series, Window, batches, summarise
+from tonnage.model.clouds import resource_id
 from tonnage.model.discovery import NodeUsage
-from tonnage.model.identity import resource_id
 from tonnage.model.inventory import Node
 
 # GetMetricData's limit.

@@ -9,11 +9,11 @@ from typing import Any, Final, NamedTuple
 from msgspec import Struct, field
 
 from tonnage.clouds.gcp.access import GoogleAccess
+from tonnage.clouds.node_usage import Series, Window, batches, summarise
 from tonnage.clouds.scanning import concurrently
-from tonnage.clouds.usage import Series, Window, batches, summarise
+from tonnage.model.clouds import resource_id
 from tonnage.model.discovery import NodeUsage
 from tonnage.model.errors import TransientError
-from tonnage.model.identity import resource_id
 from tonnage.model.inventory import Node
 
 # Names have up to 63 characters, and this many keep a filter under 2,048.

@@ -13,16 +13,15 @@ import msgspec
 from flask import Request
 from msgspec import Struct
 
-from tonnage.api.problems import BadRequestError
-from tonnage.api.replies import Reply
+from tonnage.api.replies import BadRequestError, Reply
 from tonnage.hosts.gcp.auth import require_google_token
-from tonnage.hosts.gcp.shared import host
+from tonnage.hosts.gcp.runtime import host
 from tonnage.hosts.logs import correlated
 from tonnage.hosts.wsgi import headers_of
-from tonnage.jobs import bucket
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.engine.submit import send
 from tonnage.jobs.messages import Envelope, deliver
-from tonnage.jobs.services import Services
-from tonnage.jobs.submit import send
+from tonnage.jobs.snapshots.uploads import receive
 from tonnage.storage.gcp.queue import POSTPONED
 from tonnage.storage.ports import Topic
 from tonnage.wiring import GcpHost
@@ -88,7 +87,7 @@ def consume(gcp: GcpHost, topic: Topic, message: Pushed) -> None:
 def _receive_object(gcp: GcpHost, event: _ObjectEvent) -> None:
     if (event.event_type, event.bucket_id) != ("OBJECT_FINALIZE", gcp.settings.bucket):
         return
-    job = bucket.receive(gcp.services, event.object_id, event.object_generation, event.event_time)
+    job = receive(gcp.services, event.object_id, event.object_generation, event.event_time)
     if job:
         send(gcp.services, job)
 

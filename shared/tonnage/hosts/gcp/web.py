@@ -12,15 +12,12 @@ from flask import Request, Response
 from tonnage.api import slack
 from tonnage.api.app import Api
 from tonnage.api.auth import by_metrics_token
-from tonnage.api.problems import problem, problem_for
-from tonnage.api.replies import Reply
-from tonnage.hosts import cors
+from tonnage.api.replies import Reply, problem, problem_for
 from tonnage.hosts.gcp.auth import by_invoker, by_issuer, by_nobody
-from tonnage.hosts.gcp.logs import start_logging, trace_id
-from tonnage.hosts.gcp.shared import host, secret
+from tonnage.hosts.gcp.runtime import host, secret, start_logging, trace_id
 from tonnage.hosts.logs import correlated
-from tonnage.hosts.wsgi import body_of, call_api, headers_of
-from tonnage.jobs.uploads import MAX_REQUEST_BYTES
+from tonnage.hosts.wsgi import PREFLIGHT, allowing, body_of, call_api, headers_of
+from tonnage.jobs.snapshots.uploads import MAX_REQUEST_BYTES
 from tonnage.model.errors import TonnageError
 
 logger = logging.getLogger(__name__)
@@ -45,7 +42,7 @@ def serve(request: Request, answer: Callable[[Request], Reply]) -> Response:
 def answer_api(request: Request) -> Reply:
     allowed = _cors_headers(request.origin)
     if allowed and request.method == "OPTIONS":
-        return Reply(204, headers=allowed | cors.PREFLIGHT)
+        return Reply(204, headers=allowed | PREFLIGHT)
     try:
         reply = call_api(_api(), _environ(request))
     except TonnageError as error:
@@ -96,7 +93,7 @@ def _environ(request: Request) -> WSGIEnvironment:
 def _cors_headers(origin: str | None) -> dict[str, str]:
     if not origin or not {origin, "*"} & set(host().settings.cors_origins.split(",")):
         return {}
-    return cors.allowing(origin)
+    return allowing(origin)
 
 
 def _only(routes: str) -> Reply:

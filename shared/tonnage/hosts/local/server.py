@@ -1,28 +1,137 @@
-"""Starting and stopping the server."""
+"""The server on one machine, with threads for what workers and timers do in a cloud."""
 
+import logging
 import socket
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, get_args
 
+import msgspec
 from waitress import wasyncore
 from waitress.server import create_server
 
 from tonnage.api.app import Api
 from tonnage.api.auth import by_token
 from tonnage.hosts.local.site import BASE_URL, Access, Site, is_loopback
-from tonnage.hosts.local.timers import Timers
-from tonnage.hosts.local.workers import Workers
-from tonnage.jobs.services import Services
+from tonnage.jobs.engine.attempts import LEASE
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.engine.worker import revive, work
+from tonnage.jobs.messages import Envelope, deliver
+from tonnage.jobs.snapshots.uploads import accept_upload
 from tonnage.jobs.steps import Timer
-from tonnage.model.errors import ConflictError, InvalidInputError
-from tonnage.wiring import local_host
+from tonnage.model.clusters import Cluster
+from tonnage.model.errors import ConflictError, InvalidInputError, TonnageError
+from tonnage.storage.ports import Queue, Topic
+from tonnage.wiring import LocalHost, local_host
 
+logger = logging.getLogger(__name__)
+# More than one source may have, so that long syncs leave a thread for Slack's replies.
+_THREADS_PER_TOPIC: Final = 3
+# Requests wake the workers at once; this is for messages that were postponed.
+_POLL_SECONDS: Final = 0.5
 _THREADS: Final = 8
+
+
+# PART: What EventBridge does on AWS: a message on a queue, every so often.
+
+
+class Timers:
+    """Each fires at start too, because the server may not stay up for a whole interval."""
+
+    def __init__(self, queue: Queue, intervals: Mapping[Timer, timedelta]) -> None:
+        self._queue = queue
+        self._intervals = intervals
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="timers", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        due = dict.fromkeys(self._intervals, time.monotonic())
+        while due:
+            timer = min(due, key=due.__getitem__)
+            if self._stopped.wait(max(0, due[timer] - time.monotonic())):
+                return
+            due[timer] = time.monotonic() + self._intervals[timer].total_seconds()
+            try:
+                self._queue.send(timer, msgspec.json.encode(Envelope(timer=timer)).decode())
+            except TonnageError as error:
+                logger.error("the %s timer could not fire: %s", timer, error.message)
+
+
+# PART: Threads that do what the worker functions do on AWS.
+
+
+class Workers:
+    def __init__(self, host: LocalHost) -> None:
+        self._host = host
+        self._stopped = False
+        self._news = threading.Condition()
+        self._threads = [
+            threading.Thread(target=self._run, args=(topic,), name=topic, daemon=True)
+            for topic in get_args(Topic)
+            for _ in range(_THREADS_PER_TOPIC)
+        ]
+
+    def start(self) -> None:
+        self._revive_interrupted()
+        for thread in self._threads:
+            thread.start()
+
+    def wake(self) -> None:
+        with self._news:
+            self._news.notify_all()
+
+    def stop(self) -> None:
+        """A job that takes longer to end is left to run again at the next start."""
+        self._stopped = True
+        self.wake()
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join(_POLL_SECONDS)
+
+    def _revive_interrupted(self) -> None:
+        """One server owns the folder, so any lease in it belongs to a process that is gone."""
+        queue = self._host.queue
+        queue.release_all()
+        for topic in get_args(Topic):
+            while delivery := queue.receive(topic, LEASE.total_seconds()):
+                if job_id := msgspec.json.decode(delivery.body, type=Envelope).job_id:
+                    revive(self._host.services, job_id)
+        queue.release_all()
+
+    def _run(self, topic: Topic) -> None:
+        while not self._stopped:
+            try:
+                if self._take_one(topic):
+                    self.wake()
+                    continue
+            except TonnageError as error:
+                logger.error("the %s queue failed: %s", topic, error.message)
+            with self._news:
+                self._news.wait(_POLL_SECONDS)
+
+    def _take_one(self, topic: Topic) -> bool:
+        queue = self._host.queue
+        delivery = queue.receive(topic, LEASE.total_seconds())
+        if delivery is None:
+            return False
+        wait = deliver(self._host.services, topic, delivery.body)
+        if wait is None:
+            queue.acknowledge(delivery.id)
+        else:
+            queue.postpone(delivery.id, wait)
+        return True
+
+
+# PART: Starting and stopping the server.
 
 
 class Running(NamedTuple):
@@ -112,3 +221,13 @@ def _answering(site: Site, listener: socket.socket) -> Iterator[None]:
         # The loop ends when it has no channels, and only its own thread may close them.
         server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
         thread.join()
+
+
+# PART: Filling an empty store with example clusters, by the path that any upload takes.
+
+
+def load_examples(services: Services, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        services.clusters.add(Cluster(id=name, name=name, created_at=services.now()))
+        job = accept_upload(services, name, data, skip_invalid=False, idempotency_key=None)
+        work(services, "allocate", job.id)

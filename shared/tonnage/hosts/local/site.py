@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from tonnage.api import slack
 from tonnage.api.app import Api
-from tonnage.api.problems import problem, problem_for
-from tonnage.api.replies import Reply
-from tonnage.hosts.cors import PREFLIGHT, allowing
+from tonnage.api.replies import Reply, problem, problem_for
 from tonnage.hosts.wsgi import (
+    PREFLIGHT,
+    allowing,
     body_of,
     call_api,
     content_length,
@@ -24,10 +24,10 @@ from tonnage.hosts.wsgi import (
     respond,
     text_of,
 )
-from tonnage.jobs import bucket
-from tonnage.jobs.submit import send
+from tonnage.jobs.engine.submit import send
+from tonnage.jobs.snapshots.uploads import receive
 from tonnage.model.errors import NotFoundError, TonnageError, TooLargeError
-from tonnage.sources.upload import MAX_BYTES
+from tonnage.sources.upload.limits import MAX_BYTES
 from tonnage.wiring import LocalHost
 
 _BLOBS: Final = "/blobs/"
@@ -119,7 +119,7 @@ class Site:
         if content_length(environ) > MAX_BYTES:
             raise TooLargeError("upload_too_large", "an upload can be at most 256 MB")
         version = self._host.blobs.receive(key, environ["wsgi.input"])
-        if job := bucket.receive(services, key, version, services.now()):
+        if job := receive(services, key, version, services.now()):
             send(services, job)
         return Reply(200)
 

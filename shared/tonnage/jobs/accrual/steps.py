@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Final
 
-from tonnage.jobs import sync
-from tonnage.jobs.accrual.closing import close_month
-from tonnage.jobs.accrual.exports import build_export
-from tonnage.jobs.accrual.planning import accrue_daily, plan_accrual
-from tonnage.jobs.accrual.reading import accrue_day
-from tonnage.jobs.attempt import StepHandler
+from tonnage.jobs.accrual.days import accrue_daily, accrue_day, plan_accrual
+from tonnage.jobs.engine.attempts import StepHandler
+from tonnage.jobs.snapshots import sync
+from tonnage.jobs.statements.closing import close_month
+from tonnage.jobs.statements.exports import build_export
 from tonnage.model.jobs import Step
 
 __all__ = ["STEPS", "accrue_daily"]

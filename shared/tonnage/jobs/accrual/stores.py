@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-from tonnage.jobs.parallel import in_parallel
-from tonnage.jobs.services import Services
+from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.statements.ledger import Load
 from tonnage.statements.periods import DayRef
 from tonnage.statements.rollup import RollUp
-from tonnage.storage.days import Days
-from tonnage.storage.statements import ClosedMonths
+from tonnage.storage.statements import ClosedMonths, Days
 
 
 def days_of(services: Services) -> Days:

@@ -5,11 +5,11 @@ from typing import get_args
 
 from msgspec.structs import asdict
 
-from tonnage.jobs.services import Services
+from tonnage.jobs.engine.services import Services
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import NotFoundError
+from tonnage.model.findings import Suppression
 from tonnage.model.gpu_report import GpuKind, GpuReport
-from tonnage.model.suppressions import Suppression
 from tonnage.storage.gpu_scans import GpuScans, PricedFacts, ScanManifest
 
 
@@ -40,7 +40,7 @@ def find_scan(services: Services, cluster: Cluster, scan_id: str) -> ScanManifes
 
 
 def read_scan(services: Services, manifest: ScanManifest) -> GpuScan:
-    from tonnage.gpu.notices import about_suppressions
+    from tonnage.gpu.warnings import about_suppressions
 
     priced, cluster_id = scans_of(services).read(manifest), manifest.cluster_id
     report, today = judged(priced, cluster_id), services.now().date()
@@ -60,7 +60,7 @@ def read_scan(services: Services, manifest: ScanManifest) -> GpuScan:
 
 
 def judged(priced: PricedFacts, cluster_id: str, rules: Sequence[Suppression] = ()) -> GpuReport:
-    from tonnage.gpu import judge
+    from tonnage.gpu.report import judge
 
     return judge(
         priced.facts,

@@ -3,16 +3,23 @@
 from functools import partial
 from typing import Final, get_args
 
-from tonnage.clouds.aws.accounts import enabled_regions
-from tonnage.clouds.aws.money import bill, commitments, instances
-from tonnage.clouds.gcp.money import bill as export
-from tonnage.jobs.parallel import in_parallel
+from tonnage.clouds.aws import cost_explorer
+from tonnage.clouds.aws.discovery import enabled_regions
+from tonnage.clouds.aws.prices import (
+    credit_modes,
+    is_burstable,
+    reservations,
+    running_instances,
+    savings_plans,
+    spot_prices,
+)
+from tonnage.clouds.gcp.billing_export import bill_rows
+from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.jobs.prices.refresher import Refresher
 from tonnage.jobs.prices.sign_in import AwsSignIn, google_access
-from tonnage.jobs.services import Services
 from tonnage.model.accounts import Account
 from tonnage.model.billing import BillIndex, BillRow, HeldPlan
-from tonnage.model.market import Platform
+from tonnage.model.prices import Platform
 
 _BILL_DAYS: Final = 14
 _UTILIZATION_DAYS: Final = 7
@@ -26,7 +33,7 @@ def read_gcp_project(services: Services, refresher: Refresher, account: Account)
 
         def fetch() -> list[BillRow]:
             period = refresher.billed_days(_BILL_DAYS)
-            return export.bill_rows(google_access(services, account), account.id, table, period)
+            return bill_rows(google_access(services, account), account.id, table, period)
 
         refresher.read(account, "bill", fetch, refresher.today, None, table)
 
@@ -43,7 +50,7 @@ class AwsReader:
         plans = self._refresher.read(
             self._account,
             "savings_plans",
-            lambda: commitments.savings_plans(self._access(), self._id),
+            lambda: savings_plans(self._access(), self._id),
             self._hourly,
         )
         for plan in plans.value or ():
@@ -65,24 +72,24 @@ class AwsReader:
         read(
             account,
             "reservations",
-            lambda: commitments.reservations(access(), self._id, region),
+            lambda: reservations(access(), self._id, region),
             self._hourly,
             region,
         )
         running = read(
             account,
             "instances",
-            lambda: instances.running_instances(access(), self._id, region),
+            lambda: running_instances(access(), self._id, region),
             self._instances_since,
             region,
         )
         if running.value is None or running.as_of is None:
             return
-        if burstable := list(filter(instances.is_burstable, running.value)):
+        if burstable := list(filter(is_burstable, running.value)):
             read(
                 account,
                 "credit_modes",
-                lambda: instances.credit_modes(access(), region, burstable),
+                lambda: credit_modes(access(), region, burstable),
                 running.as_of,
                 region,
             )
@@ -90,7 +97,7 @@ class AwsReader:
             read(
                 account,
                 "spot_prices",
-                lambda: instances.spot_prices(access(), region, spot, self._refresher.at),
+                lambda: spot_prices(access(), region, spot, self._refresher.at),
                 running.as_of,
                 region,
             )
@@ -100,7 +107,7 @@ class AwsReader:
         self._refresher.read(
             self._account,
             "plan_utilization",
-            lambda: bill.plan_utilization(self._access(), plan.arn, period),
+            lambda: cost_explorer.plan_utilization(self._access(), plan.arn, period),
             self._refresher.today,
             subject=plan.id,
         )
@@ -110,11 +117,11 @@ class AwsReader:
         period = self._refresher.billed_days(_BILL_DAYS)
 
         def rows(index: BillIndex, region: str, platform: Platform) -> list[BillRow]:
-            return bill.bill_rows(self._access(), index, region, platform, period)
+            return cost_explorer.bill_rows(self._access(), index, region, platform, period)
 
-        read(account, "payer", lambda: bill.payer_of(self._access(), self._id), today)
+        read(account, "payer", lambda: cost_explorer.payer_of(self._access(), self._id), today)
         index = read(
-            account, "bill_index", lambda: bill.bill_index(self._access(), period), today
+            account, "bill_index", lambda: cost_explorer.bill_index(self._access(), period), today
         ).value
         if index is None:
             return

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
-from tonnage.jobs.parallel import in_parallel
-from tonnage.jobs.services import Services
+from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.model.clusters import Cluster
 from tonnage.model.inventory import Node
-from tonnage.model.market import RateKey
+from tonnage.model.prices import RateKey
 from tonnage.model.snapshots import TABLES, Snapshot
-from tonnage.pricing import rate_key
-from tonnage.pricing.book.estate import Seat
+from tonnage.pricing.book.inputs import Seat
+from tonnage.pricing.market import rate_key
 
 _TABLES: Final = {table.name: table for table in TABLES}
 

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from datetime import date
 
-from tonnage.jobs.services import Services
-from tonnage.model.book import Rates
+from tonnage.jobs.engine.services import Services
 from tonnage.model.inventory import Node
-from tonnage.model.market import Market
-from tonnage.pricing.book.market import Day, Lookup
-from tonnage.pricing.book.wanted import Wanted, cloud_of, wanted_by
+from tonnage.model.price_book import Rates
+from tonnage.model.prices import Market
+from tonnage.pricing.book.lookup import Day, Lookup, Wanted, cloud_of, wanted_by
 from tonnage.storage.prices import PriceStore
 
 

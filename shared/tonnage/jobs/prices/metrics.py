@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
+from tonnage.jobs.engine.services import Services
 from tonnage.jobs.prices.clusters import latest_rows
-from tonnage.jobs.services import Services
 from tonnage.model.accounts import Account
 from tonnage.model.grouping import grouped
 from tonnage.render import metrics

@@ -6,16 +6,15 @@ from collections.abc import Mapping, Sequence
 from msgspec import json
 from msgspec.structs import replace
 
-from tonnage.jobs.feeds import publish_findings
-from tonnage.jobs.services import Services
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.findings import publish_findings
 from tonnage.model.accounts import Account
 from tonnage.model.billing import Readings
-from tonnage.model.book import Book
 from tonnage.model.grouping import grouped
 from tonnage.model.jobs import Job
-from tonnage.pricing.book.calculation import calculate
-from tonnage.pricing.book.estate import Estate, Seat, estate_of
-from tonnage.pricing.book.holdings import commitment_findings
+from tonnage.model.price_book import Book
+from tonnage.pricing.book.calculation import calculate, commitment_findings
+from tonnage.pricing.book.inputs import Estate, Seat, estate_of
 from tonnage.pricing.book.rates import effective_prices, rates_of
 from tonnage.render.metrics import deflated_series, instance_samples
 from tonnage.storage.prices import PriceStore

@@ -7,7 +7,7 @@ from typing import Any, Final, TypeVar, cast
 from msgspec import DecodeError
 from msgspec.structs import replace
 
-from tonnage.jobs.attempt import Attempt
+from tonnage.jobs.engine.attempts import Attempt
 from tonnage.model.accounts import Account
 from tonnage.model.billing import DataKind, Period, Reading, Readings
 from tonnage.model.errors import TonnageError

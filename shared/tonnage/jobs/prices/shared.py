@@ -4,20 +4,18 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Final
 
-from tonnage.clouds.aws.money.commitments import plan_rates
-from tonnage.clouds.aws.money.list_prices import list_prices
-from tonnage.clouds.gcp.money.catalog import unit_prices
-from tonnage.jobs.parallel import in_parallel
+from tonnage.clouds.aws.prices import list_prices, plan_rates
+from tonnage.clouds.gcp.prices import unit_prices
+from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.jobs.prices.refresher import Refresher
 from tonnage.jobs.prices.sign_in import AwsSignIn, google_access
-from tonnage.jobs.services import Services
 from tonnage.model.accounts import Account, Cloud
 from tonnage.model.billing import HeldPlan, Offer, Readings, plan_rate_key
 from tonnage.model.grouping import grouped
-from tonnage.model.market import RateKey
-from tonnage.pricing.book.estate import active_plans, running
-from tonnage.pricing.book.wanted import cloud_of
-from tonnage.pricing.commitments.sizes import family_of
+from tonnage.model.prices import RateKey
+from tonnage.pricing.book.inputs import active_plans, running
+from tonnage.pricing.book.lookup import cloud_of
+from tonnage.pricing.commitments.lots import family_of
 
 # A plan's rates are fixed when it is bought.
 _EVER: Final = datetime.min.replace(tzinfo=UTC)

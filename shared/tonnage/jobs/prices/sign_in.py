@@ -4,8 +4,8 @@ import threading
 
 from tonnage.clouds.aws.access import AwsAccess
 from tonnage.clouds.gcp.access import GoogleAccess
-from tonnage.jobs.accounts import key_of
-from tonnage.jobs.services import Services
+from tonnage.jobs.accounts.linking import key_of
+from tonnage.jobs.engine.services import Services
 from tonnage.model.accounts import Account
 from tonnage.model.errors import SourceError, TonnageError
 

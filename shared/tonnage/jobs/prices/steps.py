@@ -6,18 +6,16 @@ Every function imports this module, so only the steps that call a cloud import i
 from collections.abc import Mapping
 from typing import Final
 
-from tonnage.jobs.attempt import Attempt, StepHandler
-from tonnage.jobs.family import await_children, keep_waiting, start_children
-from tonnage.jobs.parallel import in_parallel
+from tonnage.jobs.engine.attempts import Attempt, StepHandler
+from tonnage.jobs.engine.children import await_children, keep_waiting, start_children
+from tonnage.jobs.engine.services import Services, in_parallel
+from tonnage.jobs.engine.submit import draft, failed, submit_or_join, succeeded
 from tonnage.jobs.prices.clusters import Nodes, latest_nodes
 from tonnage.jobs.prices.refresher import Refresher
-from tonnage.jobs.services import Services
-from tonnage.jobs.status import failed, succeeded
-from tonnage.jobs.submit import draft, submit_or_join
 from tonnage.model.billing import Readings
 from tonnage.model.grouping import grouped
 from tonnage.model.jobs import Job, Progress, Step
-from tonnage.pricing.book.estate import merged
+from tonnage.pricing.book.inputs import merged
 from tonnage.pricing.book.rates import bill_rates
 from tonnage.storage.prices import PriceStore
 

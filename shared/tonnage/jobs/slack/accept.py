@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from tonnage.jobs.services import Services
-from tonnage.jobs.submit import draft, submit
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.engine.submit import draft, submit
 from tonnage.model.errors import InvalidInputError
 from tonnage.storage.records import digest
 

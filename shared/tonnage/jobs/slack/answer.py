@@ -6,12 +6,12 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from tonnage.jobs.attempt import Attempt
-from tonnage.jobs.family import keep_waiting
-from tonnage.jobs.services import Services
+from tonnage.jobs.engine.attempts import Attempt
+from tonnage.jobs.engine.children import keep_waiting
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.engine.submit import get_job, succeeded
 from tonnage.jobs.slack.accept import reply_secret
 from tonnage.jobs.slack.commands import COMMANDS, Command
-from tonnage.jobs.status import get_job, succeeded
 from tonnage.model.errors import NotFoundError, TonnageError, TransientError
 from tonnage.model.jobs import Child, Job
 from tonnage.render.slack.blocks import Message, plain_message

@@ -1,27 +1,151 @@
 """What each Slack command answers."""
 
+import difflib
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Final
 
 from msgspec import Struct
 
-from tonnage.jobs.accrual.slack import month_to_date
+from tonnage.jobs.accrual.stores import roll_ups_of
+from tonnage.jobs.clusters.overview import overviews_of
+from tonnage.jobs.engine.services import Services
 from tonnage.jobs.findings import list_findings
-from tonnage.jobs.gpu import slack as gpu
-from tonnage.jobs.overview import overviews_of
-from tonnage.jobs.services import Services
-from tonnage.jobs.slack.naming import cluster_and_rest, cluster_named
-from tonnage.jobs.sync_requests import start_sync
+from tonnage.jobs.gpu.reports import find_scan, read_scan, scans_of
+from tonnage.jobs.gpu.scans import start_scan
+from tonnage.jobs.snapshots.sync import start_sync
+from tonnage.jobs.statements.periods import period_of
 from tonnage.model.clusters import Cluster
-from tonnage.model.errors import NotFoundError
+from tonnage.model.errors import ConflictError, InvalidInputError, NotFoundError
 from tonnage.model.jobs import Job
 from tonnage.model.snapshots import NAMESPACES, WORKLOADS
-from tonnage.render.slack import costs
+from tonnage.model.teams import UNOWNED
 from tonnage.render.slack.blocks import Message
+from tonnage.render.slack.messages import (
+    cluster_cost,
+    clusters,
+    findings,
+    gpu_scan,
+    namespace_cost,
+    team_cost,
+)
+from tonnage.statements.document import Basis, build_statement
+from tonnage.statements.periods import DAY, Span, month_of
 from tonnage.storage.snapshots import Manifest
 
+_SUGGESTIONS: Final = 5
+# Slack's clients turn straight quotes into curly ones, and people paste names as code.
+_QUOTES: Final = "\"'`“”‘’ "
+_FRESH_FOR: Final = timedelta(hours=1)
 _TOP_ROWS: Final = 5
 _TOP_FINDINGS: Final = 10
+
+
+# PART: Finding the cluster that someone typed the name of.
+
+
+def cluster_named(services: Services, text: str) -> Cluster:
+    return _pick_cluster(services.clusters.all(), text)
+
+
+def cluster_and_rest(services: Services, text: str) -> tuple[Cluster, str | None]:
+    """Names can have spaces, so the last word stands apart only if the whole names nothing."""
+    clusters = services.clusters.all()
+    name, _, last = text.rpartition(" ")
+    if not name or _matching(clusters, text):
+        return _pick_cluster(clusters, text), None
+    return _pick_cluster(clusters, name), last.strip(_QUOTES)
+
+
+def _matching(clusters: list[Cluster], text: str) -> list[Cluster]:
+    name = text.strip(_QUOTES)
+    exact = [each for each in clusters if name in (each.id, each.name)]
+    return exact or [each for each in clusters if each.name.casefold() == name.casefold()]
+
+
+def _pick_cluster(clusters: list[Cluster], text: str) -> Cluster:
+    name = text.strip(_QUOTES)
+    if not name:
+        raise InvalidInputError("cluster_needed", "Name a cluster. `clusters` lists them.")
+    matches = _matching(clusters, name)
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        choices = ", ".join(_told_apart(each) for each in matches[:_SUGGESTIONS])
+        message = f'{len(matches)} clusters are called "{name}". Use an id: {choices}.'
+        raise InvalidInputError("cluster_ambiguous", message)
+    names = {each.name.casefold(): each.name for each in clusters}
+    close = [key for key in names if name.casefold() in key]
+    close += difflib.get_close_matches(name.casefold(), names, _SUGGESTIONS)
+    shown = ", ".join(names[key] for key in list(dict.fromkeys(close))[:_SUGGESTIONS])
+    hint = f"Did you mean: {shown}?" if shown else "`clusters` lists them."
+    raise NotFoundError("cluster_not_found", f'No cluster is called "{name}". {hint}')
+
+
+def _told_apart(cluster: Cluster) -> str:
+    found = cluster.found
+    return f"{cluster.id} ({found.account}, {found.region})" if found else cluster.id
+
+
+# PART: Slack's `gpu` command.
+
+
+def recent_or_new(services: Services, text: str) -> Message | Job:
+    cluster = cluster_named(services, text)
+    manifest = scans_of(services).latest(cluster.id)
+    latest = read_scan(services, manifest) if manifest else None
+    if latest and services.now() - latest.at <= _FRESH_FOR:
+        return gpu_scan(cluster.name, latest, services.now())
+    try:
+        return start_scan(services, cluster)
+    except ConflictError as error:
+        if latest is None:
+            raise
+        return gpu_scan(cluster.name, latest, services.now(), no_newer=error.message)
+
+
+def scanned(services: Services, job: Job) -> Message:
+    cluster = services.clusters.get(job.cluster_id or "-")
+    report = read_scan(services, find_scan(services, cluster, "latest"))
+    return gpu_scan(cluster.name, report, services.now())
+
+
+# PART: Slack's `team` command.
+
+
+def month_to_date(services: Services, text: str) -> Message:
+    """On the 1st, when no day of the month has ended, it is the whole of the last."""
+    if not (name := text.strip(_QUOTES)):
+        raise InvalidInputError("team_needed", "Name a team.")
+    today = services.now().date()
+    span = Span(month_of(today - DAY).start, today)
+    period = period_of(services, span)
+    if not period.days:
+        message = f"No day has been accrued since {span.start}. Set a cluster's `accrue_daily`."
+        raise NotFoundError("no_days", message)
+    last_month = month_of(span.start - DAY)
+    if span != month_of(span.start):
+        last_month = last_month.until(last_month.start + (span.end - span.start))
+    basis = Basis(period=period, previous=period_of(services, last_month))
+    statement = build_statement(basis, "team", roll_ups_of(services))
+    ruled = (rule.team for part in period.parts for rule in part.rules if rule.team)
+    team = _team_named(name, [*(row.name for row in statement.rows), *ruled, UNOWNED])
+    return team_cost(team, statement, services.now())
+
+
+def _team_named(name: str, teams: list[str]) -> str:
+    folded = {team.casefold(): team for team in reversed(teams)}
+    if name in teams or name.casefold() in folded:
+        return name if name in teams else folded[name.casefold()]
+    close = [
+        folded[key] for key in difflib.get_close_matches(name.casefold(), folded, _SUGGESTIONS)
+    ]
+    costliest = ", ".join(list(dict.fromkeys(teams))[:_SUGGESTIONS])
+    hint = f"Did you mean: {', '.join(close)}?" if close else f"The costliest are: {costliest}."
+    raise NotFoundError("team_not_found", f'No team is called "{name}". {hint}')
+
+
+# PART: What each Slack command answers.
 
 
 class Command(Struct, frozen=True):
@@ -54,12 +178,12 @@ def _cost(services: Services, text: str) -> Message:
         message = f'"{cluster.name}" has no namespace "{namespace}". Its costliest are: {names}.'
         raise NotFoundError("namespace_not_found", message)
     workloads = services.pages.read(manifest.pages, WORKLOADS, namespace, 0, _TOP_ROWS).rows
-    return costs.namespace_cost(cluster, manifest.snapshot, rows[0], workloads, services.now())
+    return namespace_cost(cluster, manifest.snapshot, rows[0], workloads, services.now())
 
 
 def _cluster_cost(services: Services, cluster: Cluster, manifest: Manifest) -> Message:
     previous = services.snapshots.latest(cluster.id, before=manifest.snapshot.id)
-    return costs.cluster_cost(
+    return cluster_cost(
         cluster,
         manifest.snapshot,
         previous.snapshot if previous else None,
@@ -77,12 +201,12 @@ def _findings(services: Services, text: str) -> Message:
         services, limit=_TOP_FINDINGS, cluster=cluster.id if cluster else None
     )
     dates = [each.latest.at for each in overviews if each.latest]
-    return costs.findings(cluster, found, bool(more), dates, services.now())
+    return findings(cluster, found, bool(more), dates, services.now())
 
 
 def _clusters(services: Services, _: str) -> Message:
     overviews = overviews_of(services, services.clusters.all())
-    return costs.clusters([(each.cluster, each.latest) for each in overviews], services.now())
+    return clusters([(each.cluster, each.latest) for each in overviews], services.now())
 
 
 def _latest(services: Services, cluster: Cluster) -> Manifest:
@@ -97,6 +221,6 @@ COMMANDS: Final[Mapping[str, Command]] = {
     "cost": Command(_cost),
     "findings": Command(_findings),
     "team": Command(month_to_date),
-    "gpu": Command(gpu.recent_or_new, gpu.scanned),
+    "gpu": Command(recent_or_new, scanned),
     "clusters": Command(_clusters),
 }

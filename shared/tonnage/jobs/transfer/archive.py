@@ -1,6 +1,7 @@
-"""The archive: a zip of numbered members, and an index that says what each is."""
+"""The archive: a zip of numbered members with an index, and the order in which they are copied."""
 
 import hashlib
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,16 +12,32 @@ from typing import BinaryIO, Final, Literal
 import msgspec
 from msgspec import Struct
 
+from tonnage.jobs.engine.services import Services
 from tonnage.model.errors import InvalidInputError
-from tonnage.storage.limits import check_documents, check_keys, check_secret
-from tonnage.storage.ports import Document
+from tonnage.storage.layout import ACCOUNTS, CLUSTERS, partition
+from tonnage.storage.ports import Document, check_documents, check_keys, check_secret
 from tonnage.storage.records import FORMAT, check_format
 
 # Raise it only with a reader for every earlier one.
 ARCHIVE_FORMAT: Final = 1
 _INDEX: Final = "index.json"
-
 Kind = Literal["documents", "blob", "secret"]
+# Says which archive a host was filled from. It belongs to that host, and is never exported.
+IMPORT: Final = partition(None, "import")
+# At most 20 MB.
+_BATCH: Final = 50
+# Each may point only to blobs and to those before it.
+Role = Literal["pages", "manifests", "records", "jobs", "roots"]
+_OWNER: Final = r"(global|cluster/[^/]+)/"
+_ROLES: Final[dict[Role, str]] = {
+    "pages": _OWNER + "(pages|feeds)/.+",
+    "manifests": _OWNER + "(snapshots|gpu-scans)",
+    "jobs": _OWNER + "jobs",
+    "roots": f"{ACCOUNTS}|{CLUSTERS}",
+}
+
+
+# PART: The archive: a zip of numbered members, and an index that says what each is.
 
 
 class Entry(Struct, frozen=True):
@@ -134,3 +151,24 @@ def _reading() -> Iterator[None]:
 def _damaged(fault: str) -> InvalidInputError:
     message = f"the file is damaged, or is not from `tonnage export` ({fault}); use another copy"
     return InvalidInputError("damaged_archive", message)
+
+
+# PART: What each partition is to the others, which decides when it is copied.
+
+
+def role_of(name: str) -> Role:
+    return next((role for role, form in _ROLES.items() if re.fullmatch(form, name)), "records")
+
+
+def partitions(services: Services, role: Role) -> list[str]:
+    names = services.records.partitions()
+    return [name for name in names if role_of(name) == role and name != IMPORT]
+
+
+def batches(services: Services, name: str) -> Iterator[list[Document]]:
+    after = None
+    while batch := services.documents.query(name, after=after, limit=_BATCH):
+        yield batch
+        if len(batch) < _BATCH:
+            return
+        after = batch[-1].key

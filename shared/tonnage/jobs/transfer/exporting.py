@@ -6,10 +6,9 @@ Whatever points to something is read before it, since it was written after it.
 from collections.abc import Iterator
 from typing import BinaryIO, Final
 
-from tonnage.jobs.accounts import key_name
-from tonnage.jobs.services import Services
-from tonnage.jobs.transfer.archive import Index, Writer, writing
-from tonnage.jobs.transfer.partitions import Role, batches, partitions
+from tonnage.jobs.accounts.linking import key_name
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.transfer.archive import Index, Role, Writer, batches, partitions, writing
 from tonnage.storage.layout import TEMPORARY
 from tonnage.storage.ports import Document
 from tonnage.storage.records import check_format

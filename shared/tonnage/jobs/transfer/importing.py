@@ -9,15 +9,14 @@ from typing import Final, Literal, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tonnage.jobs.exports import CSV
-from tonnage.jobs.services import Services
-from tonnage.jobs.status import as_of_now, failed
-from tonnage.jobs.transfer.archive import Archive, Entry
-from tonnage.jobs.transfer.partitions import IMPORT, Role, role_of
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.engine.submit import as_of_now, failed
+from tonnage.jobs.snapshots.exports import CSV
+from tonnage.jobs.transfer.archive import IMPORT, Archive, Entry, Role, role_of
 from tonnage.model.errors import ConflictError
 from tonnage.model.jobs import Failure, Job
 from tonnage.storage.layout import INVENTORIES, RESULTS, TEMPORARY, UPLOADS
-from tonnage.storage.limits import is_storable
+from tonnage.storage.ports import is_storable
 from tonnage.storage.records import digest
 
 _KEY: Final = "progress"

@@ -5,11 +5,11 @@ from datetime import datetime
 from math import fsum
 
 from tonnage.model.billing import BillRow, Readings
-from tonnage.model.book import BillRates, EffectivePrice, InstancePrice, Rates
 from tonnage.model.grouping import grouped
-from tonnage.model.market import Rate
 from tonnage.model.notices import Notice
-from tonnage.pricing.book.ages import status_of, usable, with_value
+from tonnage.model.price_book import BillRates, EffectivePrice, InstancePrice, Rates
+from tonnage.model.prices import Rate
+from tonnage.pricing.book.freshness import status_of, usable, with_value
 
 
 def rates_of(readings: Readings, book_warnings: Sequence[Notice], now: datetime) -> Rates:

@@ -1,25 +1,183 @@
 """One hour's bill: reservations, then Savings Plans, and the rest on demand."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import fsum
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from math import fsum, inf
 from operator import attrgetter
 from typing import Final, NamedTuple
 
 from tonnage.model.commitments import (
     CommitmentUse,
     HourlyTotals,
+    PlanType,
+    Reservation,
+    SavingsPlan,
     Scenario,
     Simulation,
     Usage,
     UsageCost,
 )
+from tonnage.model.grouping import grouped
 from tonnage.model.notices import Notice
-from tonnage.pricing.commitments.lots import Balance, Lot, gather, machine_of
-from tonnage.pricing.commitments.plans import STATED_RATES, RateCard, apply_plans, in_scope
-from tonnage.pricing.commitments.reservations import apply_reservations
+from tonnage.model.prices import Rate
+from tonnage.pricing.commitments.lots import (
+    Balance,
+    Kind,
+    Lot,
+    Machine,
+    Pool,
+    family_of,
+    flexible_units,
+    gather,
+    machine_of,
+    owners_first,
+    spelled,
+)
 
+# What a reservation and the usage that it covers have in common, and the size of one instance.
+Matcher = Callable[[Machine, str], tuple[tuple[str, ...], float]]
+# What a plan charges for one unit, or `None` for usage that it does not cover. Plans that share
+# one card are spent together.
+RateCard = Callable[[Kind], Rate | None]
+_Tier = list[tuple[Rate, list[Lot]]]
+# Savings that agree to this many places are equal: 1 - 0.03/0.04 and 1 - 0.003/0.004 must tie.
+_SAVING_PLACES: Final = 9
 _BY_ID: Final = attrgetter("id")
 _RATE_FIELDS: Final = {"compute": "compute_plan_rate", "ec2_instance": "instance_plan_rate"}
+
+
+# PART: Reserved Instances: the zonal ones, then the regional ones.
+
+
+def apply_reservations(reservations: Sequence[Reservation], lots: Sequence[Lot]) -> list[Balance]:
+    instances = [lot for lot in lots if lot.kind.service == "ec2"]
+    return [
+        *_apply([r for r in reservations if r.zone], instances, _zonal),
+        *_apply([r for r in reservations if not r.zone], instances, _regional),
+    ]
+
+
+def _zonal(machine: Machine, zone: str) -> tuple[tuple[str, ...], float]:
+    return (*machine, zone), 1.0
+
+
+def _regional(machine: Machine, _zone: str) -> tuple[tuple[str, ...], float]:
+    units = flexible_units(machine.instance_type)
+    if units and (machine.platform, machine.tenancy) == ("linux", "default"):
+        return (family_of(machine.instance_type), machine.region), units
+    return machine, 1.0
+
+
+def _apply(
+    reservations: Sequence[Reservation], lots: Sequence[Lot], match: Matcher
+) -> list[Balance]:
+    scopes: dict[tuple[str, ...], list[Balance]] = {}
+    for row in reservations:
+        scope, units = match(machine_of(row), spelled(row.zone))
+        size, cost = row.instances * units, row.instances * row.hourly_rate
+        scopes.setdefault(scope, []).append(Balance(row.id, row.account, size, cost, size))
+    matching = grouped(lots, lambda lot: match(lot.kind.machine, lot.zone)[0])
+    for scope, balances in scopes.items():
+        for offered, wanting in owners_first(balances, matching.get(scope, [])):
+            sizes = grouped(wanting, lambda lot: match(lot.kind.machine, lot.zone)[1])
+            _cover_smallest_first(Pool(offered), sizes)
+    return [balance for balances in scopes.values() for balance in balances]
+
+
+def _cover_smallest_first(pool: Pool, sizes: dict[float, list[Lot]]) -> None:
+    for units, lots in sorted(sizes.items()):
+        if not pool.left:
+            break
+        share = pool.spend(units * fsum(lot.uncovered * lot.quantity for lot in lots))
+        for lot in lots:
+            covered = lot.uncovered * share
+            lot.uncovered -= covered
+            lot.reserved += covered
+            lot.covered_cost += covered * units * pool.unit_cost
+    pool.settle()
+
+
+# PART: Savings Plans: the EC2 Instance ones, then the Compute ones.
+
+
+def apply_plans(
+    plans: Sequence[SavingsPlan], lots: Sequence[Lot], cards: Mapping[str, RateCard]
+) -> list[Balance]:
+    """A plan without a card of its own charges the rates that the usage states."""
+    card_of = {plan.id: cards.get(plan.id, STATED_RATES[plan.type]) for plan in plans}
+    balances = []
+    for scoped, eligible in in_scope(plans, lots):
+        held = [Balance(p.id, p.account, p.commitment, p.commitment, p.commitment) for p in scoped]
+        for offered, wanting in owners_first(held, eligible):
+            _cover_best_saving_first(offered, wanting, card_of)
+        balances += held
+    return balances
+
+
+def in_scope(
+    plans: Sequence[SavingsPlan], lots: Sequence[Lot]
+) -> Iterator[tuple[list[SavingsPlan], Sequence[Lot]]]:
+    """Plans that reach the same usage, with that usage, in the order in which they are applied."""
+    families = grouped(
+        (lot for lot in lots if lot.kind.service == "ec2"),
+        lambda lot: (family_of(lot.kind.machine.instance_type), lot.kind.machine.region),
+    )
+    by_type = grouped(plans, lambda plan: plan.type)
+    narrow = grouped(
+        by_type.get("ec2_instance", ()), lambda p: (spelled(p.family), spelled(p.region))
+    )
+    for scope, scoped in narrow.items():
+        yield scoped, families.get(scope, [])
+    if broad := by_type.get("compute"):
+        yield broad, lots
+
+
+def _stated(rate: float | None) -> Rate | None:
+    return None if rate is None else Rate(rate)
+
+
+STATED_RATES: Final[dict[PlanType, RateCard]] = {
+    "compute": lambda kind: _stated(kind.compute_plan_rate),
+    "ec2_instance": lambda kind: _stated(kind.instance_plan_rate),
+}
+
+
+def _cover_best_saving_first(
+    balances: Sequence[Balance], lots: Sequence[Lot], card_of: Mapping[str, RateCard]
+) -> None:
+    kinds = grouped((lot for lot in lots if lot.uncovered), lambda lot: lot.kind)
+    by_card = grouped(sorted(balances, key=lambda b: b.id), lambda b: card_of[b.id])
+    pools = [Pool(members) for members in by_card.values()]
+    tiers: defaultdict[tuple[float, float, int], _Tier] = defaultdict(list)
+    for place, card in enumerate(by_card):
+        for kind, alike in kinds.items():
+            if rate := card(kind):
+                price = rate.hourly_price
+                paid = price / kind.on_demand_rate if kind.on_demand_rate else inf
+                tiers[round(paid, _SAVING_PLACES), price, place].append((rate, alike))
+    for rank in sorted(tiers):
+        if (pool := pools[rank[-1]]).left:
+            _cover(pool, tiers[rank])
+    for pool in pools:
+        pool.settle()
+
+
+def _cover(pool: Pool, tier: _Tier) -> None:
+    wanting = [(rate, lot) for rate, lots in tier for lot in lots]
+    share = pool.spend(fsum(r.hourly_price * lot.uncovered * lot.quantity for r, lot in wanting))
+    for rate, lot in wanting:
+        covered = lot.uncovered * share
+        lot.uncovered -= covered
+        lot.planned += covered
+        lot.covered_cost += covered * rate.hourly_price
+        lot.is_estimated |= rate.accuracy == "estimated"
+    if share == 1:
+        # Every card's tiers hold these same lists, so no other plan looks at this usage again.
+        for _, lots in tier:
+            lots.clear()
+
+
+# PART: One hour's bill: reservations, then Savings Plans, and the rest on demand.
 
 
 class Applied(NamedTuple):

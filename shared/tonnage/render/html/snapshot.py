@@ -6,10 +6,9 @@ from typing import Final
 
 from msgspec import Struct
 
+from tonnage.model.allocation import Method
 from tonnage.model.notices import Notice
-from tonnage.model.policy import Method
 from tonnage.model.result import NamespaceRow, Result, Totals, WorkloadRow
-from tonnage.render.html.advice import Advice, advice_from, with_rightsizing
 from tonnage.render.html.figures import (
     NOT_PRICED,
     Bar,
@@ -24,6 +23,7 @@ from tonnage.render.html.figures import (
     unused_bars,
 )
 from tonnage.render.html.pages import render_page
+from tonnage.render.html.savings import Advice, advice_from, with_rightsizing
 from tonnage.render.text import counted, money
 
 NAMESPACES_SHOWN: Final = 15

@@ -1,4 +1,4 @@
-"""Slack's message format, its limits, and keeping users' text as text."""
+"""Slack's message format and its limits, keeping users' text as text, and the help message."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -7,12 +7,23 @@ from typing import Any, Final
 from tonnage.render.text import counted, printable
 
 Message = dict[str, Any]
-
 _MAX_BLOCKS: Final = 50
 _MAX_SECTION: Final = 3000
 # Slack documents no total, but refuses messages not far above this.
 _MAX_TOTAL: Final = 11_000
 _MAX_NAME: Final = 80
+USAGE: Final = {
+    "sync": ("CLUSTER", "Read its metrics now, and post what it costs"),
+    "cost": ("CLUSTER [NAMESPACE]", "The latest cost"),
+    "findings": ("[CLUSTER]", "The largest savings"),
+    "team": ("NAME", "What it has cost this month, across clusters"),
+    "gpu": ("CLUSTER", "The GPUs that were paid for and did nothing"),
+    "clusters": ("", "Every cluster, with its cost"),
+    "help": ("", "This list"),
+}
+
+
+# PART: Slack's message format, its limits, and keeping users' text as text.
 
 
 def escaped(text: str, most: int = _MAX_NAME) -> str:
@@ -69,3 +80,15 @@ def message(sections: Iterable[Iterable[str]], footer: str | None = None) -> Mes
 def _markdown(text: str) -> Message:
     # Without `verbatim`, Slack turns a workload called @channel into a mention.
     return {"type": "mrkdwn", "text": text, "verbatim": True}
+
+
+# PART: The Slack commands, as `help` lists them.
+
+
+def help_message(slash_command: str, unknown: str | None = None) -> Message:
+    head = f"There is no command {code(unknown)}. Try:" if unknown else "*Tonnage commands*"
+    lines = [
+        f"{code(f'{slash_command} {name} {arguments}'.strip())}  {does}"
+        for name, (arguments, does) in USAGE.items()
+    ]
+    return message([[head, *lines]])

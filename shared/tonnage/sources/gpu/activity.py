@@ -7,7 +7,8 @@ from tonnage.gpu.signals import DAY, HOUR
 from tonnage.sources.gpu import queries
 from tonnage.sources.gpu.gauges import GAUGES, Gauge, Key, Row
 from tonnage.sources.gpu.spoiled import Series, Spoiled, read_spoiled
-from tonnage.sources.prometheus import PrometheusClient, Span
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.promql import Span
 
 
 class Activity(NamedTuple):

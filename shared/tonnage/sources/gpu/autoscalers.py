@@ -9,11 +9,11 @@ import msgspec
 import yaml
 from msgspec import field
 
-from tonnage.gpu.notices import listed
+from tonnage.gpu.warnings import listed
 from tonnage.model.inventory import Node
-from tonnage.sources.gpu.objects import Object, Part
 from tonnage.sources.gpu.optional import OptionalReads
-from tonnage.sources.kubernetes import KubeForbiddenError
+from tonnage.sources.kubernetes.config import KubeForbiddenError
+from tonnage.sources.kubernetes.objects import Object, Part
 
 STATUS: Final = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
 NODE_POOLS: Final = [f"/apis/karpenter.sh/{version}/nodepools" for version in ("v1", "v1beta1")]

@@ -6,8 +6,8 @@ from typing import Final
 
 from msgspec import field
 
-from tonnage.sources.gpu.objects import Metadata, Object, Part
 from tonnage.sources.gpu.optional import OptionalReads
+from tonnage.sources.kubernetes.objects import Metadata, Object, Part
 
 BUDGETS: Final = ["/apis/policy/v1/poddisruptionbudgets"]
 

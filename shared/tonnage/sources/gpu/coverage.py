@@ -11,7 +11,8 @@ from tonnage.model.gpu_facts import Stretch
 from tonnage.sources.gpu import queries
 from tonnage.sources.gpu.gauges import GAUGES, Gauge, Key
 from tonnage.sources.gpu.spoiled import Series
-from tonnage.sources.prometheus import PrometheusClient, Span
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.promql import Span
 
 # Counting by the hour throughout would be most of a scan's bytes. A young pod needs it.
 _HOURLY_FOR: Final = 3 * DAY

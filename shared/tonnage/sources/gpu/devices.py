@@ -6,8 +6,8 @@ from math import ceil
 from typing import Final, NamedTuple
 
 from tonnage.gpu.hardware import holds_gpus
-from tonnage.gpu.notices import listed
 from tonnage.gpu.signals import DAY, HOUR, WORK
+from tonnage.gpu.warnings import listed
 from tonnage.model.gpu_facts import Device, Machine, Pod, Reading, Steps
 from tonnage.model.notices import Notice
 from tonnage.sources.gpu import queries
@@ -16,8 +16,9 @@ from tonnage.sources.gpu.coverage import read_counts, stretches
 from tonnage.sources.gpu.gauges import GAUGES, Described, Key
 from tonnage.sources.gpu.placing import Places
 from tonnage.sources.gpu.spoiled import Series
-from tonnage.sources.prometheus import PrometheusClient, Span
-from tonnage.sources.prometheus.clusters import CLUSTER_LABELS, require_one_cluster
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.labels import CLUSTER_LABELS, require_one_cluster
+from tonnage.sources.prometheus.promql import Span
 
 _SPARKLINE_POINTS: Final = 56
 

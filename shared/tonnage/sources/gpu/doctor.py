@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Final
 
-from tonnage.gpu.notices import listed
 from tonnage.gpu.signals import DAY, HOUR, is_measured, missing_signals
 from tonnage.gpu.survey import MIG, NO_HOLDER, NO_SERIES
 from tonnage.gpu.verdicts import LEAST_COVERAGE
-from tonnage.model.checks import Check
-from tonnage.model.durations import GPU_SCAN_WINDOW, parse_window
+from tonnage.gpu.warnings import listed
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.gpu_facts import Device, Machine, Reading
+from tonnage.model.notices import Check
+from tonnage.model.units import GPU_SCAN_WINDOW, parse_window
 from tonnage.sources.gpu import queries
 from tonnage.sources.gpu.activity import by_series
 from tonnage.sources.gpu.autoscalers import NODE_POOLS, STATUS
@@ -20,10 +20,12 @@ from tonnage.sources.gpu.devices import refuse_several_clusters
 from tonnage.sources.gpu.dra import CLAIMS, SLICES
 from tonnage.sources.gpu.facts import NAMESPACES, PODS, has_gpus, read_machines
 from tonnage.sources.gpu.gauges import GAUGES, Described, Key
-from tonnage.sources.gpu.objects import Part
 from tonnage.sources.gpu.optional import OptionalReads
-from tonnage.sources.kubernetes import KubeApiMissingError, KubeClient, KubeForbiddenError
-from tonnage.sources.prometheus import PrometheusClient, Span
+from tonnage.sources.kubernetes.client import KubeClient
+from tonnage.sources.kubernetes.config import KubeApiMissingError, KubeForbiddenError
+from tonnage.sources.kubernetes.objects import Part
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.promql import Span
 
 _APPLY_RBAC: Final = "Apply infra/kubernetes/gpu-scan-rbac.yaml, and scan as its service account."
 # RBAC is checked before existence, so an object that is not there proves the permission.

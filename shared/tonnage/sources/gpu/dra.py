@@ -7,8 +7,8 @@ from typing import Final, Literal
 from msgspec import field
 
 from tonnage.model.gpu_facts import ClaimedDevice
-from tonnage.sources.gpu.objects import Object, Part, PodObject
 from tonnage.sources.gpu.optional import OptionalReads
+from tonnage.sources.kubernetes.objects import Object, Part, PodObject
 
 # Other drivers hand out network cards, and NVIDIA's compute-domain driver hands out channels.
 _GPU_DRIVERS: Final = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")

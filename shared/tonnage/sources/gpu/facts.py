@@ -8,18 +8,19 @@ from tonnage.gpu.hardware import COUNT_LABEL, holds_gpus, hosts_of
 from tonnage.gpu.scale_down import KARPENTER_POOL
 from tonnage.gpu.survey import period_of, survey
 from tonnage.model.gpu_facts import GpuFacts, Machine, Pod
-from tonnage.pricing import with_shape
+from tonnage.pricing.catalog import with_shape
 from tonnage.sources.gpu.autoscalers import read_frozen_pools, read_minimums
 from tonnage.sources.gpu.budgets import Budgets
 from tonnage.sources.gpu.devices import read_devices
 from tonnage.sources.gpu.dra import Claims, read_offered
 from tonnage.sources.gpu.lineage import Lineage
-from tonnage.sources.gpu.objects import NodeObject, Object, PodObject
 from tonnage.sources.gpu.optional import OptionalReads
 from tonnage.sources.gpu.records import gpu_requests, machine_of, owner_of, pod_of
-from tonnage.sources.kubernetes import KubeClient
-from tonnage.sources.nodes import node_from_labels
-from tonnage.sources.prometheus import PrometheusClient, Span
+from tonnage.sources.kubernetes.client import KubeClient
+from tonnage.sources.kubernetes.node_labels import node_from_labels
+from tonnage.sources.kubernetes.objects import NodeObject, Object, PodObject
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.promql import Span
 
 NODES: Final = "/api/v1/nodes"
 PODS: Final = "/api/v1/pods"

@@ -6,10 +6,10 @@ from typing import Final
 
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.gpu_facts import Owner, Pod
-from tonnage.sources.gpu.objects import Metadata, Object, PodObject, Reference
 from tonnage.sources.gpu.optional import OptionalReads
 from tonnage.sources.gpu.records import controller_of, owner_of, unread_owner
-from tonnage.sources.kubernetes import KubeApiMissingError, KubeForbiddenError
+from tonnage.sources.kubernetes.config import KubeApiMissingError, KubeForbiddenError
+from tonnage.sources.kubernetes.objects import Metadata, Object, PodObject, Reference
 
 # Real chains have four or five links. References can form a circle.
 _LONGEST_CHAIN: Final = 12

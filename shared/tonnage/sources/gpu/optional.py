@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tonnage.model.notices import Notice
-from tonnage.sources.kubernetes import KubeApiMissingError, KubeClient, KubeForbiddenError
+from tonnage.sources.kubernetes.client import KubeClient
+from tonnage.sources.kubernetes.config import KubeApiMissingError, KubeForbiddenError
 
 Item = TypeVar("Item")
 

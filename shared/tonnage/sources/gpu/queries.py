@@ -14,9 +14,8 @@ from tonnage.sources.gpu.gauges import (
     Gauge,
     Row,
 )
-from tonnage.sources.prometheus import Query, Scope
-from tonnage.sources.prometheus.clusters import CLUSTER_LABELS
-from tonnage.sources.prometheus.promql import duration, lookback
+from tonnage.sources.prometheus.labels import CLUSTER_LABELS
+from tonnage.sources.prometheus.promql import Query, Scope, duration, lookback
 
 Expression = Callable[[Scope, Gauge], str]
 

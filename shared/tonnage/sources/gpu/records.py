@@ -10,15 +10,15 @@ from msgspec.structs import replace
 
 from tonnage.gpu import scale_down
 from tonnage.gpu.hardware import is_gpu_resource, is_hardware_label
-from tonnage.gpu.owners import OWNER_KEYS
-from tonnage.gpu.shrinking import POOL_LABELS
+from tonnage.gpu.remedies import OWNER_KEYS, POOL_LABELS
 from tonnage.model.errors import SourceError
 from tonnage.model.gpu_facts import ClaimedDevice, ContainerFacts, Machine, Owner, Pod, Run
 from tonnage.model.inventory import Node
-from tonnage.model.quantities import parse_quantity
+from tonnage.model.units import parse_quantity
 from tonnage.sources.gpu.budgets import Budgets
 from tonnage.sources.gpu.dra import Claims
-from tonnage.sources.gpu.objects import (
+from tonnage.sources.gpu.placing import HOSTNAME_LABEL
+from tonnage.sources.kubernetes.objects import (
     Container,
     ContainerStatus,
     Metadata,
@@ -29,7 +29,6 @@ from tonnage.sources.gpu.objects import (
     Reference,
     StateDetail,
 )
-from tonnage.sources.gpu.placing import HOSTNAME_LABEL
 
 _NODE_LABELS: Final = (HOSTNAME_LABEL, *POOL_LABELS)
 _LONGEST_REASON: Final = 300

@@ -7,8 +7,8 @@ from typing import Final, NamedTuple
 from tonnage.gpu.signals import HOUR
 from tonnage.sources.gpu import queries
 from tonnage.sources.gpu.gauges import Gauge, Key
-from tonnage.sources.prometheus import PrometheusClient, Span
-from tonnage.sources.prometheus.promql import one_of
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.promql import Span, one_of
 
 # The other queries of a scan number 22 at the most.
 MOST_QUERIES: Final = 20

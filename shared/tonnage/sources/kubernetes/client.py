@@ -1,23 +1,155 @@
-"""Reads objects. Nothing here sends any method but GET."""
+"""A client of the Kubernetes API. Nothing here sends any method but GET."""
 
 import builtins
-from collections.abc import Mapping
-from typing import Final, Generic, Literal, TypeVar
+import ssl
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Final, Generic, Literal, Protocol, TypeVar
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct, field
 
-from tonnage.model.errors import SourceError, TransientError
-from tonnage.sources.connection import Connection, HttpRefusal
-from tonnage.sources.kubernetes.discovery import Discovery
-from tonnage.sources.kubernetes.errors import KubeApiMissingError, KubeForbiddenError, Target
-from tonnage.sources.kubernetes.proxy import ServiceProxy, proxy_path
+from tonnage.model.errors import InvalidInputError, SourceError, TransientError
+from tonnage.sources.http.addresses import check_host, is_loopback, parse_url
+from tonnage.sources.http.auth import bearer, tls_context
+from tonnage.sources.http.connection import Connection, HttpRefusal, Limits, Method
+from tonnage.sources.kubernetes.config import (
+    KubeApiMissingError,
+    KubeConfig,
+    KubeForbiddenError,
+    Target,
+    invalid_config,
+)
 
 Item = TypeVar("Item")
-
+# These never change, and a proxy in front of the API may pass objects but not discovery.
+_WORKLOADS: Final = {
+    "apps/v1": ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
+    "batch/v1": ("Job", "CronJob"),
+}
 # What kubectl asks for: about 5 MB of pods.
 _PAGE_ITEMS: Final = 500
 _MOST_STARTS: Final = 3
+
+
+# PART: Names as parts of a path.
+
+
+def segment(name: str) -> str:
+    """Owner references and settings are users' text, and must not lead to another path."""
+    if name in ("", ".", "..") or "/" in name or "%" in name:
+        raise InvalidInputError("invalid_name", f'"{name[:80]}" cannot be a name in Kubernetes')
+    return quote(name, safe=":")
+
+
+# PART: Asks the API where a kind's objects are, since a plural cannot be guessed.
+
+
+class Get(Protocol):
+    def __call__(self, path: str, kind: type[Item]) -> Item | None: ...
+
+
+class _Resource(Struct):
+    name: str
+    kind: str
+    namespaced: bool
+
+
+class _Resources(Struct):
+    resources: list[_Resource] | None = None
+
+
+class _Version(Struct):
+    version: str
+
+
+class _Group(Struct):
+    versions: list[_Version] | None = None
+
+
+class Discovery:
+    def __init__(self, get: Get) -> None:
+        self._get = get
+        self._resources: dict[str, dict[str, _Resource]] = {}
+        self._versions: dict[str, list[str]] = {}
+
+    def path(self, api_version: str, kind: str, namespace: str | None, name: str) -> str:
+        root, resource = self._find(api_version, kind)
+        scope = f"/namespaces/{segment(namespace or '')}" if resource.namespaced else ""
+        return f"{root}{scope}/{resource.name}/{segment(name)}"
+
+    def _find(self, api_version: str, kind: str) -> tuple[str, _Resource]:
+        group, _, version = api_version.rpartition("/")
+        base = f"/apis/{segment(group)}" if group else "/api"
+        root = f"{base}/{segment(version)}"
+        if kind in _WORKLOADS.get(api_version, ()):
+            return root, _Resource(f"{kind.lower()}s", kind, namespaced=True)
+        if resource := self._kinds(root).get(kind):
+            return root, resource
+        # A reference keeps the version it was written with, after the cluster has moved on.
+        for root in self._roots(base) if group else ():
+            if resource := self._kinds(root).get(kind):
+                return root, resource
+        raise KubeApiMissingError(kind, api_version)
+
+    def _roots(self, base: str) -> list[str]:
+        if base not in self._versions:
+            versions = (self._get(base, _Group) or _Group()).versions or ()
+            self._versions[base] = [f"{base}/{segment(one.version)}" for one in versions]
+        return self._versions[base]
+
+    def _kinds(self, root: str) -> dict[str, _Resource]:
+        if root not in self._resources:
+            resources = (self._get(root, _Resources) or _Resources()).resources or ()
+            # `deployments/status` has the kind Deployment too.
+            self._resources[root] = {one.kind: one for one in resources if "/" not in one.name}
+        return self._resources[root]
+
+
+# PART: A connection to a Service that has no address outside its cluster.
+
+
+class _Status(msgspec.Struct):
+    kind: str
+
+
+def proxy_path(namespace: str, service: str, port: int | str, scheme: str, prefix: str) -> str:
+    name = f"{service}:{port}" if scheme == "http" else f"{scheme}:{service}:{port}"
+    below = "".join(f"/{segment(part)}" for part in prefix.split("/") if part)
+    return f"/api/v1/namespaces/{segment(namespace)}/services/{segment(name)}/proxy{below}"
+
+
+class ServiceProxy:
+    def __init__(self, get: Callable[[str, Mapping[str, str]], bytes], root: str) -> None:
+        self._get = get
+        self._root = root
+
+    def request(self, method: Method, path: str, params: Mapping[str, str]) -> bytes:
+        """Always a GET: a POST would need `create`, which would let anything be written."""
+        try:
+            return self._get(self._root + path, params)
+        except HttpRefusal as refusal:
+            if refusal.status == 404 and _is_from_kubernetes(refusal.body):
+                target = Target.of(self._root)
+                raise SourceError(
+                    "service_not_found",
+                    f"the namespace {target.namespace} has no Service {target.name} with pods "
+                    "behind it; `kubectl get services --all-namespaces` lists them",
+                ) from None
+            raise
+
+
+def _is_from_kubernetes(body: bytes) -> bool:
+    try:
+        return msgspec.json.decode(body, type=_Status).kind == "Status"
+    except (msgspec.DecodeError, UnicodeError):
+        return False
+
+
+# PART: Reads objects. Nothing here sends any method but GET.
 
 
 class _ListMeta(Struct):
@@ -121,3 +253,49 @@ def _decode(path: str, body: bytes, kind: type[Item]) -> Item:
             "invalid_reply",
             f"the reply to {path} is not what Kubernetes sends ({error}); check the server's URL",
         ) from error
+
+
+# PART: Opens a client.
+
+
+@contextmanager
+def open_kube(
+    config: KubeConfig,
+    *,
+    allow_loopback: bool,
+    limits: Limits = Limits(),  # noqa: B008
+) -> Iterator[KubeClient]:
+    from tonnage.sources.http.client import HttpConnection, PinnedTransport
+
+    url = parse_url(config.server)
+    check_host(url.host, allow_loopback=allow_loopback)
+    if url.scheme == "http" and config.token and not is_loopback(url.host):
+        raise invalid_config(f"a cluster's token is not sent in the clear to {url}; use https://")
+
+    def authorize(*_: object) -> Mapping[str, str]:
+        token = config.token() if config.token else None
+        return bearer(token) if token else {}
+
+    tls = _tls(config) if url.scheme == "https" else None
+    transport = PinnedTransport(
+        url, tls, allow_loopback=allow_loopback, server_name=config.tls_server_name
+    )
+    with closing(transport):
+        yield KubeClient(HttpConnection(url, transport, authorize, limits))
+
+
+def _tls(config: KubeConfig) -> ssl.SSLContext:
+    context = tls_context(config.ca_certificate)
+    if config.client_certificate and (pair := config.client_certificate()):
+        # `ssl` reads a key only from a file. The folder is its owner's alone, and goes at once.
+        with TemporaryDirectory() as folder:
+            file = Path(folder, "client.pem")
+            file.write_text(f"{pair.certificate}\n{pair.key}", encoding="utf-8")
+            try:
+                # Without a password OpenSSL would prompt for an encrypted key's.
+                context.load_cert_chain(file, password="")
+            except ssl.SSLError:
+                raise invalid_config(
+                    "the client certificate and its key are not a matching, unencrypted PEM pair"
+                ) from None
+    return context

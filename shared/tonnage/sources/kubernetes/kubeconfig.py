@@ -1,21 +1,243 @@
-"""One context of a kubeconfig."""
+"""One context of a kubeconfig, whose files are found and merged as kubectl does."""
 
+import os
+import subprocess
+import time
 from base64 import b64encode
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Final, TypeVar
+from threading import Lock
+from typing import Any, Final, Generic, TypeVar
 
-from tonnage.sources.connection.auth import read_token
-from tonnage.sources.kubernetes.config import ClientCertificate, KubeConfig, decode_pem, read_file
-from tonnage.sources.kubernetes.errors import invalid_config
-from tonnage.sources.kubernetes.kubeconfig_files import Cluster, Located, User, load
-from tonnage.sources.kubernetes.plugins import Plugin
+import msgspec
+from msgspec import Struct, field
 
+from tonnage.model.errors import SourceError
+from tonnage.sources.http.auth import read_token
+from tonnage.sources.kubernetes.config import (
+    ClientCertificate,
+    KubeConfig,
+    decode_pem,
+    invalid_config,
+    read_file,
+)
+
+# Long enough to finish a sign-in that the plugin opens in a browser.
+_LONGEST_RUN_SECONDS: Final = 180
+# A token must not expire on its way to the server.
+_RENEW_EARLY_SECONDS: Final = 10
 Entry = TypeVar("Entry")
-
 _PLUGIN_EXTENSION: Final = "client.authentication.k8s.io/exec"
 _MOST_LISTED: Final = 20
+
+
+# PART: Runs a kubeconfig's credential plugin, such as `aws eks get-token`.
+
+
+class Variable(Struct):
+    name: str
+    value: str
+
+
+class Exec(Struct, rename="camel"):
+    command: str
+    api_version: str = "client.authentication.k8s.io/v1beta1"
+    args: list[str] | None = None
+    env: list[Variable] | None = None
+    install_hint: str | None = None
+    provide_cluster_info: bool | None = None
+
+
+class _Status(Struct, rename="camel"):
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: datetime | None = None
+
+    def has_expired(self) -> bool:
+        expiry = self.expiration_timestamp
+        return expiry is not None and expiry.timestamp() - _RENEW_EARLY_SECONDS < time.time()
+
+
+class _ExecCredential(Struct):
+    status: _Status
+
+
+class Plugin:
+    """Runs on first use, and again when what it gave expires."""
+
+    def __init__(self, settings: Exec, folder: Path, cluster: Mapping[str, object]) -> None:
+        self._settings = settings
+        self._cluster = cluster
+        is_path = os.sep in settings.command or "/" in settings.command
+        self._command = str(folder / settings.command) if is_path else settings.command
+        self._lock = Lock()
+        self._status: _Status | None = None
+
+    def token(self) -> str | None:
+        return self._current().token
+
+    def client_certificate(self) -> ClientCertificate | None:
+        status = self._current()
+        certificate, key = status.client_certificate_data, status.client_key_data
+        return ClientCertificate(certificate, key) if certificate and key else None
+
+    def _current(self) -> _Status:
+        with self._lock:
+            if self._status is None or self._status.has_expired():
+                self._status = self._decode(self._run())
+            return self._status
+
+    def _run(self) -> bytes:
+        """Its standard error is the user's, which is where plugins prompt and explain."""
+        try:
+            return subprocess.run(
+                [self._command, *(self._settings.args or ())],
+                env=self._environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                timeout=_LONGEST_RUN_SECONDS,
+                check=True,
+            ).stdout
+        except OSError as error:
+            hint = " ".join((self._settings.install_hint or "install it").split())
+            raise self._failure(f"cannot be run ({error.strerror}); {hint}") from None
+        except subprocess.TimeoutExpired:
+            raise self._failure("did not finish; sign in with kubectl first") from None
+        except subprocess.CalledProcessError as error:
+            fault = f"exited with status {error.returncode}; sign in with kubectl first"
+            raise self._failure(fault) from None
+
+    def _environment(self) -> dict[str, str]:
+        spec: dict[str, object] = {"interactive": False}
+        if self._settings.provide_cluster_info:
+            spec["cluster"] = self._cluster
+        info = {"apiVersion": self._settings.api_version, "kind": "ExecCredential", "spec": spec}
+        own = {variable.name: variable.value for variable in self._settings.env or ()}
+        return {**os.environ, **own, "KUBERNETES_EXEC_INFO": msgspec.json.encode(info).decode()}
+
+    def _decode(self, output: bytes) -> _Status:
+        try:
+            status = msgspec.json.decode(output, type=_ExecCredential).status
+        except (msgspec.DecodeError, UnicodeError):
+            status = _Status()
+        if not (status.token or (status.client_certificate_data and status.client_key_data)):
+            raise self._failure("printed no ExecCredential; check that kubectl works with it")
+        return status
+
+    def _failure(self, fault: str) -> SourceError:
+        return SourceError(
+            "credential_plugin_failed", f"the kubeconfig's plugin {self._command} {fault}"
+        )
+
+
+# PART: Finds, reads and merges kubeconfig files as kubectl does.
+
+
+class Extension(Struct):
+    name: str
+    extension: Any = None
+
+
+class Cluster(Struct, rename="kebab"):
+    server: str = ""
+    certificate_authority: str | None = None
+    certificate_authority_data: str | None = None
+    tls_server_name: str | None = None
+    insecure_skip_tls_verify: bool | None = None
+    proxy_url: str | None = None
+    extensions: list[Extension] | None = None
+
+
+class User(Struct, rename="kebab"):
+    token: str | None = None
+    token_file: str | None = field(default=None, name="tokenFile")
+    client_certificate: str | None = None
+    client_certificate_data: str | None = None
+    client_key: str | None = None
+    client_key_data: str | None = None
+    plugin: Exec | None = field(default=None, name="exec")
+    auth_provider: Any = None
+    username: str | None = None
+    impersonate: str | None = field(default=None, name="as")
+
+
+class Context(Struct):
+    cluster: str = ""
+    user: str = ""
+
+
+class _Named(Struct):
+    name: str
+    cluster: Cluster | None = None
+    user: User | None = None
+    context: Context | None = None
+
+
+class _File(Struct, rename="kebab"):
+    current_context: str | None = None
+    clusters: list[_Named] | None = None
+    users: list[_Named] | None = None
+    contexts: list[_Named] | None = None
+
+
+class Located(Struct, Generic[Entry]):
+    """An entry's relative paths start at its own file's folder."""
+
+    entry: Entry
+    folder: Path
+
+
+class Merged(Struct):
+    current_context: str | None = None
+    clusters: dict[str, Located[Cluster]] = {}
+    users: dict[str, Located[User]] = {}
+    contexts: dict[str, Context] = {}
+
+
+def load(path: Path | None) -> Merged:
+    """The first file to name something wins."""
+    merged = Merged()
+    for one in [path] if path else _default_paths():
+        file, folder = _read(one), one.absolute().parent
+        merged.current_context = merged.current_context or file.current_context
+        for named in file.clusters or ():
+            merged.clusters.setdefault(named.name, Located(named.cluster or Cluster(), folder))
+        for named in file.users or ():
+            merged.users.setdefault(named.name, Located(named.user or User(), folder))
+        for named in file.contexts or ():
+            merged.contexts.setdefault(named.name, named.context or Context())
+    return merged
+
+
+def _default_paths() -> list[Path]:
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    wanted = listed or [Path.home() / ".kube" / "config"]
+    if found := [path for path in wanted if path.exists()]:
+        return found
+    raise invalid_config(
+        f"there is no kubeconfig at {' or '.join(map(str, wanted))}; set KUBECONFIG, or name one"
+    )
+
+
+def _read(path: Path) -> _File:
+    import yaml
+
+    text = read_file(path, "the kubeconfig")
+    try:
+        return msgspec.convert(yaml.safe_load(text) or {}, _File)
+    except msgspec.ValidationError as error:
+        raise invalid_config(f"{path} is not a kubeconfig: {error}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        # Only the line's number: YAML's own message quotes the line, which may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        raise invalid_config(f"the kubeconfig {path} is not valid YAML{line}") from None
+
+
+# PART: One context of a kubeconfig.
 
 
 def from_kubeconfig(path: Path | None = None, context: str | None = None) -> KubeConfig:

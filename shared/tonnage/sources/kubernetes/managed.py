@@ -5,11 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from tonnage.sources.connection.identity import (
-    AwsCredentials,
-    current_aws_keys,
-    current_google_token,
-)
+from tonnage.sources.http.auth import AwsCredentials, current_aws_keys, current_google_token
 from tonnage.sources.kubernetes.config import KubeConfig, decode_pem
 
 # What AWS's own tools ask for. EKS accepts a token for 15 minutes whatever this says.

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
-from tonnage.model.labels import label_key
+from tonnage.model.inventory import label_key
 from tonnage.model.notices import Notice
 from tonnage.sources.opencost.clusters import ClusterFilter
-from tonnage.sources.opencost.day import PRESENT_WITHIN_SECONDS, Day, Owner, Pod, Row, Use
 from tonnage.sources.opencost.replies import Allocation, Item, Peaks, Properties
+from tonnage.sources.opencost.rows import PRESENT_WITHIN_SECONDS, Day, Owner, Pod, Row, Use
 
 UNALLOCATED: Final = "__unallocated__"
 _NOT_WORKLOADS: Final = ("__idle__", "__unmounted__")

@@ -10,7 +10,7 @@ import msgspec
 from tonnage.model.errors import SourceError
 from tonnage.model.notices import Notice
 from tonnage.model.sources import SourceType
-from tonnage.sources.connection import Connection, HttpRefusal
+from tonnage.sources.http.connection import Connection, HttpRefusal
 from tonnage.sources.opencost.replies import Allocation, AnyItem, Asset, Data, Outcome
 from tonnage.sources.opencost.windows import Window
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from tonnage.model.inventory import Node
-from tonnage.sources.nodes import node_from_labels
+from tonnage.sources.kubernetes.node_labels import node_from_labels
 from tonnage.sources.opencost.clusters import ClusterFilter
-from tonnage.sources.opencost.day import Machine
 from tonnage.sources.opencost.replies import Asset, Properties
+from tonnage.sources.opencost.rows import Machine
 
 
 def read_machines(assets: Iterable[tuple[str, Asset]], clusters: ClusterFilter) -> list[Machine]:

@@ -6,8 +6,8 @@ from typing import Final
 
 from tonnage.model.inventory import Workload
 from tonnage.model.notices import Notice
-from tonnage.sources.opencost.day import Owner, Pod, Use
 from tonnage.sources.opencost.ledger import Ledger
+from tonnage.sources.opencost.rows import Owner, Pod, Use
 from tonnage.sources.opencost.tracks import Amounts, ContainerTrack
 from tonnage.sources.opencost.wording import listed
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Final
 
-from tonnage.model.checks import Check
 from tonnage.model.errors import TonnageError
 from tonnage.model.inventory import Inventory
+from tonnage.model.notices import Check
 
 # Each check passes unless the read gave one of its warnings.
 _CHECKS: Final = {

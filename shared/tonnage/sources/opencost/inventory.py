@@ -7,10 +7,10 @@ from math import fsum
 
 from tonnage.model.errors import SourceError
 from tonnage.model.inventory import Inventory, Node, Origin, Placement, Workload
-from tonnage.sources.nodes import node_from_labels
+from tonnage.sources.kubernetes.node_labels import node_from_labels
 from tonnage.sources.opencost.caveats import caveats
-from tonnage.sources.opencost.day import Owner, Pod
 from tonnage.sources.opencost.ledger import Ledger
+from tonnage.sources.opencost.rows import Owner, Pod
 from tonnage.sources.opencost.tracks import Amounts, ContainerTrack
 
 Pods = Mapping[Pod, Sequence[ContainerTrack]]

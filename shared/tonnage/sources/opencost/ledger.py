@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tonnage.model.notices import Notice
-from tonnage.sources.opencost.day import PRESENT_WITHIN_SECONDS, Day, Machine, Owner, Pod
+from tonnage.sources.opencost.rows import PRESENT_WITHIN_SECONDS, Day, Machine, Owner, Pod
 from tonnage.sources.opencost.tracks import ContainerTrack, WorkloadTrack
 
 

@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Struct, field
 
 from tonnage.model.inventory import Container, History
-from tonnage.sources.opencost.day import Row, Use
+from tonnage.sources.opencost.rows import Row, Use
 
 # A rate needs a few samples, so a row shorter than this may well have no peak.
 _TOO_SHORT_FOR_A_PEAK_MINUTES: Final = 5

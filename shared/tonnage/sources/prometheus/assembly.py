@@ -6,6 +6,7 @@ from msgspec.structs import astuple, replace
 
 from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Inventory, Node, Placement, Workload
+from tonnage.sources.kubernetes.requests import GPUS
 from tonnage.sources.prometheus import gaps
 from tonnage.sources.prometheus.controllers import Settings
 from tonnage.sources.prometheus.history import mean_usage, runs_of, workload_history
@@ -13,7 +14,6 @@ from tonnage.sources.prometheus.machines import Directory
 from tonnage.sources.prometheus.node_usage import with_own_usage
 from tonnage.sources.prometheus.owners import Owners, WorkloadKey
 from tonnage.sources.prometheus.pods import Pod, add_facts, scheduled_pods
-from tonnage.sources.prometheus.requests import GPUS
 from tonnage.sources.prometheus.runs import Run
 from tonnage.sources.prometheus.shards import Part
 from tonnage.sources.prometheus.summed_usage import peaks_by_node, with_summed_usage

@@ -1,5 +1,6 @@
-"""Asks Prometheus, or a server that speaks its API. It has no way to write."""
+"""Asks Prometheus, or a server that speaks its API, and decodes its replies. It cannot write."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -7,27 +8,130 @@ from functools import partial
 from math import isfinite
 from operator import itemgetter
 from threading import BoundedSemaphore, Lock
-from typing import Final, Literal
+from typing import Final, Generic, Literal, TypeVar
 
 import msgspec
+from msgspec import Struct, field
 
 from tonnage.model.errors import SourceError
 from tonnage.model.notices import Notice
-from tonnage.sources.connection import Connection, HttpRefusal
-from tonnage.sources.prometheus import replies, splitting
-from tonnage.sources.prometheus.promql import Labels, Query, Scope, Span, duration, parse_selector
-from tonnage.sources.prometheus.replies import Data, Result, Series
-from tonnage.sources.prometheus.splitting import Part
+from tonnage.sources.http.connection import Connection, HttpRefusal
+from tonnage.sources.prometheus.promql import (
+    Labels,
+    Part,
+    Query,
+    Scope,
+    Span,
+    by_label,
+    by_time,
+    duration,
+    parse_selector,
+)
 
+Data = TypeVar("Data")
+TOO_LARGE: Final = "query_too_large"
+# How Prometheus, Thanos, Mimir and VictoriaMetrics say that a smaller query might do.
+_LIMIT: Final = re.compile(
+    r"too many (samples|series|points|chunks)|exceed|not enough memory|cannot select more than"
+    r"|err-mimir-max-|limit .*violated|ResourceExhausted",
+    re.IGNORECASE,
+)
+_TIMEOUT: Final = re.compile(r"timed out|timeout|deadline exceeded", re.IGNORECASE)
+_LONGEST_REASON: Final = 300
 Points = list[tuple[float, float]]
-
 AT_A_TIME: Final = 4
 # A server that is too slow for a sixteenth of a query is not short of time because of its size.
 _MOST_TIMEOUTS: Final = 4
-_SPLITTABLE: Final = frozenset({replies.TOO_LARGE, "reply_too_large", "source_timeout"})
+_SPLITTABLE: Final = frozenset({TOO_LARGE, "reply_too_large", "source_timeout"})
 # Thanos and VictoriaMetrics must not answer from part of their storage, and the latter moves a
 # range query's steps to suit its cache.
 _OPTIONS: Final = {"partial_response": "false", "deny_partial_response": "1", "nocache": "1"}
+
+
+# PART: Decodes the query API's replies, and says what is wrong with those that are something else.
+
+
+class Series(Struct, Generic[Labels], gc=False):
+    metric: Labels
+    value: tuple[float, float] | None = None
+    values: list[tuple[float, float]] = []
+
+
+class Result(Struct, Generic[Labels]):
+    result: list[Series[Labels]] | None
+
+
+class Reply(Struct, Generic[Data]):
+    status: str
+    data: Data | None = None
+    error: str = ""
+    warnings: list[str] | None = None
+    is_partial: bool = field(default=False, name="isPartial")
+
+
+def decode(body: bytes, data: type[Data], name: str) -> tuple[Data, list[str]]:
+    """The reply's data and warnings."""
+    try:
+        # Values come as strings, and this is the one that msgspec cannot read as a number.
+        readable = body.replace(b'"+Inf"', b'"inf"')
+        reply = msgspec.json.decode(readable, type=Reply[data], strict=False)  # type: ignore[valid-type]
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise _unreadable(body, name, error) from error
+    if reply.status != "success" or reply.data is None:
+        raise _failure(name, reply.error or "it sent no data")
+    if reply.is_partial:
+        raise SourceError(
+            "partial_answer",
+            f"Prometheus answered the query {name} from only part of its storage, which would make "
+            "the costs wrong; try again when all of its storage nodes are up",
+        )
+    return reply.data, reply.warnings or []
+
+
+def refusal(name: str, error: HttpRefusal) -> SourceError:
+    """The server's own reason, where it gave one."""
+    try:
+        reason = msgspec.json.decode(error.body, type=Reply[None]).error
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        reason = error.message if error.status in (413, 422) else ""
+    return _failure(name, reason) if reason else SourceError(error.code, error.message)
+
+
+def _failure(name: str, reason: str) -> SourceError:
+    # VictoriaMetrics quotes the whole query first, and gives the cause last.
+    shown = reason if len(reason) <= _LONGEST_REASON else f"…{reason[-_LONGEST_REASON:]}"
+    if _TIMEOUT.search(shown):
+        return SourceError("source_timeout", f"Prometheus ran out of time for {name}: {shown}")
+    if _LIMIT.search(shown):
+        return SourceError(
+            TOO_LARGE,
+            f"The query {name} is over a limit of Prometheus, even in small parts; raise the limit "
+            f"or shorten the window. It said: {shown}",
+        )
+    return SourceError("query_refused", f"Prometheus refused the query {name}: {shown}")
+
+
+def _unreadable(body: bytes, name: str, error: Exception) -> SourceError:
+    start = body[:200].lstrip()
+    if start.startswith(b"<"):
+        return SourceError(
+            "not_prometheus",
+            "The source sent a web page (HTML), probably a login page, in place of an answer; "
+            "give the address of the Prometheus API and credentials that it accepts",
+        )
+    if not start or (start.startswith(b"{") and not isinstance(error, msgspec.ValidationError)):
+        return SourceError(
+            "truncated_reply",
+            f"The reply to the query {name} is truncated or damaged, at {len(body):,} bytes; "
+            "check the size and time limits of any proxy in front of Prometheus",
+        )
+    return SourceError(
+        "not_prometheus",
+        "The source's reply is not that of a Prometheus query API; check the URL and its path",
+    )
+
+
+# PART: Asks Prometheus, or a server that speaks its API. It has no way to write.
 
 
 class PrometheusClient:
@@ -119,8 +223,8 @@ class PrometheusClient:
             timeouts += error.code == "source_timeout"
             if error.code not in _SPLITTABLE or timeouts > _MOST_TIMEOUTS:
                 raise
-            halves = splitting.by_label(part, query.split_by, partial(self._values, scope))
-            halves = halves or (splitting.by_time(part) if divisible else [])
+            halves = by_label(part, query.split_by, partial(self._values, scope))
+            halves = halves or (by_time(part) if divisible else [])
             if not halves:
                 raise
         read = partial(self._read, query, divisible=divisible, timeouts=timeouts)
@@ -175,11 +279,11 @@ class PrometheusClient:
                 body = self._connection.request(method, path, {**params, **options})
         except HttpRefusal as error:
             if error.status != 400 or not any(option.encode() in error.body for option in options):
-                raise replies.refusal(name, error) from error
+                raise refusal(name, error) from error
             # A server that refuses parameters it does not know has no use for these.
             self._options = {}
             return self._ask(name, method, path, params, data)
-        found, warnings = replies.decode(body, data, name)
+        found, warnings = decode(body, data, name)
         self._warnings.update(warnings)
         return found
 

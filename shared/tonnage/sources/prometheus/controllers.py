@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Struct
 
 from tonnage.model.inventory import Resource
-from tonnage.sources.prometheus import needs
+from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import AnyLabels, both, by, own
 from tonnage.sources.prometheus.owners import Ownership, WorkloadKey, controller
@@ -33,7 +33,7 @@ class Settings(Struct):
 
 
 def read_ownerships(client: PrometheusClient, span: Span) -> list[Ownership]:
-    kinds = needs.CONTROLLER_OWNERS
+    kinds = metrics.CONTROLLER_OWNERS
     queries = [
         _grouped(f"{kind} owners", need.metric, _name_label(kind), *_OWNER)
         for kind, need in kinds.items()
@@ -49,7 +49,7 @@ def read_settings(client: PrometheusClient, moment: Span) -> Settings:
     target = ("scaletargetref_kind", "scaletargetref_name")
     measure = ("metric_name", "metric_target_type")
     queries = [
-        _grouped("autoscalers", needs.AUTOSCALERS.metric, _HPA, *target),
+        _grouped("autoscalers", metrics.AUTOSCALERS.metric, _HPA, *target),
         _grouped("autoscaler metrics", f"kube_{_HPA}_spec_target_metric", _HPA, *measure),
         _grouped("old autoscalers", "kube_hpa_spec_max_replicas", "hpa"),
         _grouped("old autoscaler metrics", "kube_hpa_spec_target_metric", "hpa"),

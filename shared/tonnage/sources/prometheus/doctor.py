@@ -6,12 +6,12 @@ from typing import Final
 from msgspec.structs import replace
 
 from tonnage.allocation.rightsizing import LEAST_HISTORY_HOURS
-from tonnage.model.checks import Check
 from tonnage.model.errors import SourceError, TransientError
-from tonnage.sources.prometheus import gaps, needs
+from tonnage.model.notices import Check
+from tonnage.sources.prometheus import gaps, metrics
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import POD_NAME, AnyLabels, kubernetes_labels
-from tonnage.sources.prometheus.needs import Need
+from tonnage.sources.prometheus.metrics import Need
 from tonnage.sources.prometheus.promql import Query, Span
 from tonnage.sources.prometheus.scraping import CONTAINERS
 from tonnage.sources.prometheus.survey import Survey, survey
@@ -25,20 +25,22 @@ _KEEP_MORE: Final = (
     "is new, wait"
 )
 _COUNTED: Final = {
-    needs.CAPACITY: (),
-    needs.PODS: (),
-    needs.PHASES: (),
-    needs.REQUESTS: (),
-    needs.POD_OWNERS: (),
-    needs.CONTROLLER_OWNERS["ReplicaSet"]: (),
-    needs.CONTROLLER_OWNERS["Job"]: (),
-    needs.CPU_USAGE: CONTAINERS,
-    needs.MEMORY_USAGE: CONTAINERS,
-    needs.AUTOSCALERS: ('scaletargetref_name!=""',),
-    needs.OOM_KILLS: (),
+    metrics.CAPACITY: (),
+    metrics.PODS: (),
+    metrics.PHASES: (),
+    metrics.REQUESTS: (),
+    metrics.POD_OWNERS: (),
+    metrics.CONTROLLER_OWNERS["ReplicaSet"]: (),
+    metrics.CONTROLLER_OWNERS["Job"]: (),
+    metrics.CPU_USAGE: CONTAINERS,
+    metrics.MEMORY_USAGE: CONTAINERS,
+    metrics.AUTOSCALERS: ('scaletargetref_name!=""',),
+    metrics.OOM_KILLS: (),
 }
 _ANY_NODE: Final = Query(
-    "retention", AnyLabels, lambda q: f"count(count_over_time({q.metric(needs.NODES.metric)}[1h]))"
+    "retention",
+    AnyLabels,
+    lambda q: f"count(count_over_time({q.metric(metrics.NODES.metric)}[1h]))",
 )
 
 
@@ -56,21 +58,21 @@ def _checks(client: PrometheusClient, window: Span) -> Iterator[Check]:
     found: Survey | None = None
     try:
         found = survey(client, window)
-        nodes = Check(needs.NODES.metric, "ok", f"{len(found.nodes):,} present")
+        nodes = Check(metrics.NODES.metric, "ok", f"{len(found.nodes):,} present")
     except SourceError as error:
-        if error.code != needs.NODES.code:
+        if error.code != metrics.NODES.code:
             raise
-        nodes = replace(needs.NODES.check(), detail=error.message.partition(". ")[0])
+        nodes = replace(metrics.NODES.check(), detail=error.message.partition(". ")[0])
     yield Check("connection", "ok", "The query API answers")
     yield nodes
 
     lately = window.last(max(2 * STEP, window.end - found.moment.start if found else 0))
     counted = dict(_COUNTED)
     if found and any(node.compute == "fargate" for node in found.nodes):
-        counted[needs.FARGATE_SIZES] = ('annotation_capacity_provisioned!=""',)
+        counted[metrics.FARGATE_SIZES] = ('annotation_capacity_provisioned!=""',)
     with client.pool() as pool:
         yield from pool.map(lambda need: _counted(client, lately, need, *counted[need]), counted)
-    yield from (_labels(client, lately, n) for n in (needs.POD_LABELS, needs.NAMESPACE_LABELS))
+    yield from (_labels(client, lately, n) for n in (metrics.POD_LABELS, metrics.NAMESPACE_LABELS))
     if found:
         yield from _nodes(found)
         yield _interval(found)
@@ -104,9 +106,9 @@ def _labels(client: PrometheusClient, span: Span, need: Need) -> Check:
 
 def _nodes(found: Survey) -> Iterator[Check]:
     if whose := gaps.untyped(found.nodes):
-        yield needs.NODE_TYPES.check(whose)
+        yield metrics.NODE_TYPES.check(whose)
     else:
-        yield Check(needs.NODE_TYPES.metric, "ok", "Every node has its instance type")
+        yield Check(metrics.NODE_TYPES.metric, "ok", "Every node has its instance type")
     if lacking := len(found.nodes) - len(found.own_usage):
         yield Check(
             "node usage",

@@ -6,7 +6,7 @@ from tonnage.allocation.rightsizing import LEAST_HISTORY_HOURS
 from tonnage.model.errors import SourceError
 from tonnage.model.inventory import Inventory, Node
 from tonnage.model.notices import Notice
-from tonnage.sources.prometheus import needs
+from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.owners import Owners
 from tonnage.sources.prometheus.pod_facts import PodFacts
 from tonnage.sources.prometheus.pods import Pod
@@ -15,12 +15,12 @@ from tonnage.sources.prometheus.shards import Part
 
 def no_pods(facts: PodFacts, scheduled: Sequence[Pod]) -> SourceError:
     if not facts.sightings:
-        return needs.PODS.error()
+        return metrics.PODS.error()
     if not scheduled:
-        return needs.PODS.error(" with a node label")
+        return metrics.PODS.error(" with a node label")
     if not any(pod.holds_resources for pod in scheduled):
-        return needs.PHASES.error(" that says a pod on a node is Pending or Running")
-    return needs.PODS.error(f" whose node is in {needs.NODES.metric}")
+        return metrics.PHASES.error(" that says a pod on a node is Pending or Running")
+    return metrics.PODS.error(f" whose node is in {metrics.NODES.metric}")
 
 
 def notices(
@@ -28,19 +28,19 @@ def notices(
 ) -> Iterator[Notice]:
     nodes = inventory.nodes
     if whose := untyped(nodes):
-        yield needs.NODE_TYPES.notice(whose)
+        yield metrics.NODE_TYPES.notice(whose)
     if unsized := sum(node.cpu is None or node.memory_bytes is None for node in nodes):
-        yield needs.CAPACITY.notice(_for(unsized, len(nodes), "node"))
+        yield metrics.CAPACITY.notice(_for(unsized, len(nodes), "node"))
     if not read.pods.requests:
-        yield needs.REQUESTS.notice()
+        yield metrics.REQUESTS.notice()
     if not read.pods.owners:
-        yield needs.POD_OWNERS.notice()
-    for kind, need in needs.CONTROLLER_OWNERS.items():
+        yield metrics.POD_OWNERS.notice()
+    for kind, need in metrics.CONTROLLER_OWNERS.items():
         roots = [(w.namespace, kind, w.name) for w in inventory.workloads if w.kind == kind]
         if unknown := sum(not owners.knows(root) for root in roots):
             yield need.notice(_for(unknown, len(roots), kind))
     if read.settings and read.settings.autoscalers_without_target:
-        yield needs.AUTOSCALERS.notice(" that names each autoscaler's target")
+        yield metrics.AUTOSCALERS.notice(" that names each autoscaler's target")
     yield from _left_out(scheduled, {node.name for node in nodes})
     yield from _usage(inventory)
 
@@ -55,19 +55,20 @@ def unscraped(nodes: Collection[str], total: int) -> Notice:
     return Notice(
         "missing_usage",
         f"Prometheus has no containers' usage{_for(len(nodes), total, 'node')}, such as "
-        f"{min(nodes)}, so no workload with a pod there is right-sized. {needs.CPU_USAGE.fix}.",
+        f"{min(nodes)}, so no workload with a pod there is right-sized. {metrics.CPU_USAGE.fix}.",
     )
 
 
 def _left_out(scheduled: Sequence[Pod], nodes: set[str]) -> Iterator[Notice]:
     if unknown := sum(not pod.phases for pod in scheduled):
         whose = _for(unknown, len(scheduled), "pod")
-        message = f"Prometheus has no {needs.PHASES.metric}{whose}; they are left out. "
-        yield Notice("missing_phases", f"{message}{needs.PHASES.fix}.")
+        message = f"Prometheus has no {metrics.PHASES.metric}{whose}; they are left out. "
+        yield Notice("missing_phases", f"{message}{metrics.PHASES.fix}.")
     if strays := [pod.node for pod in scheduled if pod.holds_resources and pod.node not in nodes]:
         yield Notice(
             "pods_on_unknown_nodes",
-            f"Pods on nodes that are not in {needs.NODES.metric}, such as {min(strays)}, are left "
+            f"Pods on nodes that are not in {metrics.NODES.metric}, such as {min(strays)}, are "
+            "left "
             f"out ({len(strays):,} in all). That is usual just after a node goes; if it lasts, "
             "check that the selector keeps every node.",
         )
@@ -76,8 +77,8 @@ def _left_out(scheduled: Sequence[Pod], nodes: set[str]) -> Iterator[Notice]:
 def _usage(inventory: Inventory) -> Iterator[Notice]:
     placements = inventory.placements
     for need, unknown in (
-        (needs.CPU_USAGE, sum(each.cpu_usage is None for each in placements)),
-        (needs.MEMORY_USAGE, sum(each.memory_usage_bytes is None for each in placements)),
+        (metrics.CPU_USAGE, sum(each.cpu_usage is None for each in placements)),
+        (metrics.MEMORY_USAGE, sum(each.memory_usage_bytes is None for each in placements)),
     ):
         # A few pods are always too new to have been scraped twice.
         if unknown > len(placements) / 10:

@@ -1,19 +1,24 @@
-"""The labels that rows are read into.
+"""The labels that rows are read into, and those that tell a shared store's clusters apart."""
 
-Where a scrape does not honour a series' own labels, the exporter's `namespace` or `node` takes the
-name and the series' own becomes `exported_namespace` or `exported_node`. It differs label by label.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Final
 
 from msgspec import Struct
 
-from tonnage.model.labels import label_key
+from tonnage.model.errors import SourceError
+from tonnage.model.inventory import label_key
+from tonnage.sources.prometheus.promql import quote
 
 AnyLabels = dict[str, str]
 # Namespace, name and uid. kube-state-metrics 1.x gives the uid only on `kube_pod_info`.
 PodKey = tuple[str, str, str]
+CLUSTER_LABELS: Final = ("cluster", "cluster_name", "k8s_cluster_name")
+_MOST_LISTED: Final = 20
+
+
+# PART: The labels that rows are read into. Where a scrape does not honour a series' own labels, the
+# PART: exporter's `namespace` or `node` takes the name and the series' own becomes
+# PART: `exported_namespace` or `exported_node`. It differs label by label.
 
 
 def both(*labels: str) -> tuple[str, ...]:
@@ -99,3 +104,24 @@ class Cgroup(Host, frozen=True, order=True, omit_defaults=True, gc=False):
     container: str = ""
     id: str = ""
     name: str = ""
+
+
+# PART: Refuses to merge the clusters of a shared store.
+
+
+def require_one_cluster(series: Iterable[Mapping[str, str]]) -> None:
+    """A series without the label is the same cluster's, unless it is all that names its node."""
+    rows = list(series)
+    for label in CLUSTER_LABELS:
+        values = {row[label] for row in rows if row.get(label)}
+        named = {own(row, "node") for row in rows if row.get(label)} - {""}
+        if named and {own(row, "node") for row in rows} - {""} - named:
+            values.add("")
+        if len(values) > 1:
+            listed = ", ".join(map(quote, sorted(values)[:_MOST_LISTED]))
+            more = f" and {len(values) - _MOST_LISTED:,} more" * (len(values) > _MOST_LISTED)
+            raise SourceError(
+                "several_clusters",
+                f"This Prometheus holds several clusters: the label {label} is {listed}{more}. "
+                f"Pick one with a selector, such as {label}={quote(max(values))}",
+            )

@@ -6,7 +6,7 @@ from typing import Final, Literal
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import HOST, Host, by
 from tonnage.sources.prometheus.machines import Directory, Machine
-from tonnage.sources.prometheus.needs import CPU, MEMORY
+from tonnage.sources.prometheus.metrics import CPU, MEMORY
 from tonnage.sources.prometheus.promql import Query, Scope, Span, lookback
 from tonnage.sources.prometheus.scraping import WHOLE_NODE, Scraping
 from tonnage.sources.prometheus.timing import STEP, offset

@@ -12,7 +12,7 @@ from tonnage.model.inventory import Node
 from tonnage.sources.prometheus.client import Points, PrometheusClient
 from tonnage.sources.prometheus.labels import HOST, Host
 from tonnage.sources.prometheus.machines import Directory, Machine
-from tonnage.sources.prometheus.needs import CPU
+from tonnage.sources.prometheus.metrics import CPU
 from tonnage.sources.prometheus.node_sources import Figure, OwnSource, by_step
 from tonnage.sources.prometheus.promql import Query, Span, one_of
 from tonnage.sources.prometheus.repair import step_rates

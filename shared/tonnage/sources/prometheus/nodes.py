@@ -7,12 +7,12 @@ from typing import Final
 from msgspec.structs import replace
 
 from tonnage.model.inventory import Node, NodeStatus, Taint
-from tonnage.sources.nodes import node_from_labels
+from tonnage.sources.kubernetes.node_labels import node_from_labels
+from tonnage.sources.kubernetes.requests import GPUS, RESOURCES
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import AnyLabels, both, by, kubernetes_labels, own
 from tonnage.sources.prometheus.machines import Machine, exporter
 from tonnage.sources.prometheus.promql import Query, Scope, Span
-from tonnage.sources.prometheus.requests import GPUS, RESOURCES
 from tonnage.sources.prometheus.timing import current
 
 Rows = list[tuple[AnyLabels, float]]

@@ -5,7 +5,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from tonnage.sources.prometheus import needs
+from tonnage.sources.kubernetes.requests import RESOURCES
+from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import (
     POD,
@@ -19,7 +20,6 @@ from tonnage.sources.prometheus.labels import (
     own,
 )
 from tonnage.sources.prometheus.promql import Query, Scope, Span
-from tonnage.sources.prometheus.requests import RESOURCES
 
 Rows = list[tuple[PodRow, float]]
 
@@ -29,7 +29,7 @@ _PLACE: Final = (*both("node"), "job", "instance", "created_by_kind", "created_b
 _INIT: Final = "kube_pod_init_container"
 _SIZE: Final = "annotation_capacity_provisioned"
 _ENDINGS: Final = (
-    needs.OOM_KILLS.metric,
+    metrics.OOM_KILLS.metric,
     "kube_pod_container_status_terminated_reason",
     f"{_INIT}_status_last_terminated_reason",
 )
@@ -72,11 +72,11 @@ _PRESENT: Final = {
     "sightings": Query(
         "pods",
         PodRow,
-        lambda q: f"max {by(*POD, *_PLACE)} (timestamp({q.metric(needs.PODS.metric)}))",
+        lambda q: f"max {by(*POD, *_PLACE)} (timestamp({q.metric(metrics.PODS.metric)}))",
         POD_NAME,
     ),
-    "phases": _latest("pod phases", needs.PHASES.metric, ["phase"], test=" == 1"),
-    "requests": _latest("requests", needs.REQUESTS.metric, _REQUEST, RESOURCES),
+    "phases": _latest("pod phases", metrics.PHASES.metric, ["phase"], test=" == 1"),
+    "requests": _latest("requests", metrics.REQUESTS.metric, _REQUEST, RESOURCES),
     "init_requests": _latest("init requests", f"{_INIT}_resource_requests", _REQUEST, RESOURCES),
     "init_containers": _latest("init containers", f"{_INIT}_info", [*_CONTAINER, "restart_policy"]),
     "cpu_overheads": _latest("CPU overhead", "kube_pod_overhead_cpu_cores"),
@@ -84,18 +84,20 @@ _PRESENT: Final = {
     "scheduled": _latest(
         "scheduled requests", "kube_pod_resource_request", [*both("node"), "resource"], RESOURCES
     ),
-    "fargate_sizes": _latest("Fargate sizes", needs.FARGATE_SIZES.metric, [_SIZE], f'{_SIZE}!=""'),
+    "fargate_sizes": _latest(
+        "Fargate sizes", metrics.FARGATE_SIZES.metric, [_SIZE], f'{_SIZE}!=""'
+    ),
 }
 _PAST: Final = {
     "owners": _latest(
-        "pod owners", needs.POD_OWNERS.metric, ["owner_kind", "owner_name", "owner_is_controller"]
+        "pod owners", metrics.POD_OWNERS.metric, ["owner_kind", "owner_name", "owner_is_controller"]
     ),
     "oom_kills": Query("memory kills", PodRow, _oom_kills, POD_NAME, merge=max),
 }
 _LABELS: Final = Query(
     "pod labels",
     AnyLabels,
-    lambda q: f"timestamp({q.metric(needs.POD_LABELS.metric)})",
+    lambda q: f"timestamp({q.metric(metrics.POD_LABELS.metric)})",
     POD_NAME,
 )
 

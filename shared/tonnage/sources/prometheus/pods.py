@@ -6,10 +6,10 @@ from typing import Final
 
 from msgspec import Struct, field
 
+from tonnage.sources.kubernetes.requests import Requests, record
 from tonnage.sources.prometheus.labels import PodKey, PodRow
 from tonnage.sources.prometheus.owners import Owner, controller
 from tonnage.sources.prometheus.pod_facts import PodFacts, Rows
-from tonnage.sources.prometheus.requests import Requests, record
 from tonnage.sources.prometheus.timing import current
 
 _HOLDING: Final = frozenset({"Pending", "Running"})

@@ -1,19 +1,24 @@
-"""Writing PromQL: queries, what they cover, and users' text made safe to put in them."""
+"""Writing PromQL: queries, what they cover, how one is halved, and users' text made safe."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
+from os.path import commonprefix
 from typing import Final, Generic, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tonnage.model.errors import InvalidInputError
 
 Labels = TypeVar("Labels")
-
 _STRING: Final = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`"""
 _MATCHER: Final = re.compile(rf"\s*([a-zA-Z_]\w*)\s*(=~|!~|!=|=)\s*({_STRING})\s*(?:,|\Z)", re.A)
 _LONGEST_SELECTOR: Final = 2000
+_SHORTEST_SPAN_SECONDS: Final = 300
+
+
+# PART: Writing PromQL: queries, what they cover, and users' text made safe to put in them.
 
 
 class Span(Struct, frozen=True):
@@ -123,3 +128,59 @@ def _from(bound: str) -> str:
         later = rf"[^\x00-\x{{{ord(character):x}}}].*"
         pattern = f"(?:{later}|{_literal(character)}{pattern})"
     return pattern
+
+
+# PART: Divides a request that is too much for the server into two that together give the same
+# PART: answer.
+
+
+class Part(Struct, frozen=True):
+    """The series and time that one request covers. A range query has a `step`."""
+
+    span: Span
+    matchers: tuple[str, ...]
+    step: float | None = None
+    # The label values that earlier splits left to this part, in order.
+    values: dict[str, Sequence[str]] = {}
+
+    @property
+    def steps(self) -> int:
+        return max(1, int(self.span.seconds / self.step + 1e-9)) if self.step else 1
+
+
+def by_label(
+    part: Part, labels: Sequence[str], values_of: Callable[[str], Sequence[str]]
+) -> list[Part]:
+    """Halves by the first label that has several values, or nothing."""
+    known = dict(part.values)
+    for label in labels:
+        if label not in known:
+            known[label] = sorted(values_of(label))
+        values = known[label]
+        if middle := len(values) // 2:
+            bound = boundary(values[middle - 1], values[middle])
+            halves = (
+                (between(label, None, bound), values[:middle]),
+                (between(label, bound, None), values[middle:]),
+            )
+            return [
+                replace(part, matchers=(*part.matchers, *matchers), values=known | {label: kept})
+                for matchers, kept in halves
+            ]
+    return []
+
+
+def by_time(part: Part) -> list[Part]:
+    """The earlier and the later half, or nothing. A range query keeps its steps."""
+    unit = part.step or _SHORTEST_SPAN_SECONDS
+    later = part.span.seconds // unit // 2 * unit
+    if not later:
+        return []
+    middle = part.span.end - later
+    spans = Span(part.span.start, middle), Span(middle, part.span.end)
+    return [replace(part, span=span) for span in spans]
+
+
+def boundary(before: str, after: str) -> str:
+    """The shortest string that sorts after the one and no later than the other."""
+    return after[: len(commonprefix([before, after])) + 1]  # noqa: RUF071

@@ -10,7 +10,7 @@ from tonnage.model.inventory import Node
 from tonnage.model.units import GIB
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import POD_NAME, AnyLabels, by
-from tonnage.sources.prometheus.needs import CPU, MEMORY
+from tonnage.sources.prometheus.metrics import CPU, MEMORY
 from tonnage.sources.prometheus.promql import Query, Scope, Span, duration, lookback, one_of
 from tonnage.sources.prometheus.timing import RECENT_SECONDS, STEP, scrape_interval
 

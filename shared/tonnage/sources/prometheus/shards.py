@@ -12,16 +12,15 @@ from typing import Any, Final
 from msgspec import Struct, field
 
 from tonnage.model.notices import Notice
-from tonnage.sources.prometheus import needs
+from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.controllers import Settings, read_ownerships, read_settings
 from tonnage.sources.prometheus.labels import POD_NAME, PodRow, both, by
 from tonnage.sources.prometheus.node_usage import Tally, TallyReader
 from tonnage.sources.prometheus.owners import Ownership
 from tonnage.sources.prometheus.pod_facts import PodFacts, read_pod_facts
-from tonnage.sources.prometheus.promql import Query, Span, between
+from tonnage.sources.prometheus.promql import Query, Span, between, boundary
 from tonnage.sources.prometheus.runs import Run
-from tonnage.sources.prometheus.splitting import boundary
 from tonnage.sources.prometheus.summed_usage import SummedPeaks, read_summed_peaks
 from tonnage.sources.prometheus.survey import Survey
 from tonnage.sources.prometheus.timing import STEP
@@ -38,7 +37,7 @@ _OWNER_SAMPLES_A_SHARD: Final = 3 * SAMPLES_A_SHARD
 _NAMES: Final = Query(
     "pod names",
     PodRow,
-    lambda q: f"count {by(*both('pod'))} ({q.metric(needs.PODS.metric)})",
+    lambda q: f"count {by(*both('pod'))} ({q.metric(metrics.PODS.metric)})",
     POD_NAME,
 )
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import HOST, Host, by
 from tonnage.sources.prometheus.machines import Directory
-from tonnage.sources.prometheus.needs import CPU, MEMORY
+from tonnage.sources.prometheus.metrics import CPU, MEMORY
 from tonnage.sources.prometheus.promql import Query, Scope, Span, lookback
 from tonnage.sources.prometheus.scraping import WHOLE_NODE, Scraping
 from tonnage.sources.prometheus.timing import STEP, aligned, offset

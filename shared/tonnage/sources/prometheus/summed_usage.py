@@ -13,7 +13,7 @@ from tonnage.sources.prometheus.client import Points, PrometheusClient
 from tonnage.sources.prometheus.history import mean_usage
 from tonnage.sources.prometheus.labels import Host
 from tonnage.sources.prometheus.machines import Directory
-from tonnage.sources.prometheus.needs import CPU, MEMORY
+from tonnage.sources.prometheus.metrics import CPU, MEMORY
 from tonnage.sources.prometheus.node_usage import by_machine
 from tonnage.sources.prometheus.runs import Run
 from tonnage.sources.prometheus.survey import Survey

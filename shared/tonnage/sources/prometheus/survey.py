@@ -7,10 +7,15 @@ from msgspec import Struct
 
 from tonnage.model.inventory import Node
 from tonnage.model.notices import Notice
-from tonnage.sources.prometheus import machines, needs
+from tonnage.sources.prometheus import machines, metrics
 from tonnage.sources.prometheus.client import Points, PrometheusClient
-from tonnage.sources.prometheus.clusters import CLUSTER_LABELS, require_one_cluster
-from tonnage.sources.prometheus.labels import POD_NAME, AnyLabels, by
+from tonnage.sources.prometheus.labels import (
+    CLUSTER_LABELS,
+    POD_NAME,
+    AnyLabels,
+    by,
+    require_one_cluster,
+)
 from tonnage.sources.prometheus.machines import Machine
 from tonnage.sources.prometheus.node_sources import OwnSource, choose_sources, read_reporting_hosts
 from tonnage.sources.prometheus.nodes import describe, read_node_rows
@@ -76,8 +81,8 @@ def survey(client: PrometheusClient, window: Span) -> Survey:
         described = pool.submit(read_node_rows, client, moment)
         reporting = pool.submit(read_reporting_hosts, client, lately)
         scraping = pool.submit(read_scraping, client, window, interval)
-        pods = client.instant(_census("pod count", needs.PODS.metric), moment)
-        census = _census("container count", needs.MEMORY, *CONTAINERS)
+        pods = client.instant(_census("pod count", metrics.PODS.metric), moment)
+        census = _census("container count", metrics.MEMORY, *CONTAINERS)
         containers = client.instant(census, lately)
         require_one_cluster(labels for labels, _ in (*pods, *containers))
         present = found.result()
@@ -101,9 +106,9 @@ def _moment(recent: Sequence[tuple[AnyLabels, Points]], at: float, interval: flo
     """Ends at the newest sample, since a remote store is always a little behind."""
     newest = max((points[-1][0] for _, points in recent), default=None)
     if newest is None:
-        raise needs.NODES.error(f" at {_clock(at)}")
+        raise metrics.NODES.error(f" at {_clock(at)}")
     if at - newest > max(STEP, 2 * interval):
-        raise needs.NODES.error(f" at {_clock(at)} (its last sample is from {_clock(newest)})")
+        raise metrics.NODES.error(f" at {_clock(at)} (its last sample is from {_clock(newest)})")
     return Span(newest - max(1.5 * interval, 90), newest)
 
 

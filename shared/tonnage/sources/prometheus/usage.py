@@ -8,7 +8,7 @@ from typing import Final
 from tonnage.sources.prometheus.client import Points, PrometheusClient
 from tonnage.sources.prometheus.labels import Cgroup, Host
 from tonnage.sources.prometheus.lives import Life
-from tonnage.sources.prometheus.needs import CPU, MEMORY
+from tonnage.sources.prometheus.metrics import CPU, MEMORY
 from tonnage.sources.prometheus.repair import (
     mean_and_high,
     mean_and_peak,

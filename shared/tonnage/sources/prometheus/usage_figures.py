@@ -16,7 +16,7 @@ from tonnage.sources.prometheus import usage_queries as queries
 from tonnage.sources.prometheus.client import Points, PrometheusClient
 from tonnage.sources.prometheus.labels import Cgroup
 from tonnage.sources.prometheus.lives import ANOTHER_INTERVAL_FROM, Edges, Life
-from tonnage.sources.prometheus.needs import CPU, MEMORY
+from tonnage.sources.prometheus.metrics import CPU, MEMORY
 from tonnage.sources.prometheus.promql import Query, Span
 from tonnage.sources.prometheus.survey import Survey
 from tonnage.sources.prometheus.timing import STEP, aligned

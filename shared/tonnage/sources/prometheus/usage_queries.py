@@ -9,7 +9,7 @@ from math import ceil
 from typing import Final, Literal
 
 from tonnage.sources.prometheus.labels import HOST, POD_NAME, Cgroup, Host, both, by
-from tonnage.sources.prometheus.needs import CPU, MEMORY
+from tonnage.sources.prometheus.metrics import CPU, MEMORY
 from tonnage.sources.prometheus.promql import Query, Scope, duration, lookback
 from tonnage.sources.prometheus.scraping import CONTAINERS, Scraping
 from tonnage.sources.prometheus.timing import STEP, offset

@@ -4,8 +4,7 @@ from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
-from tonnage.model.quantities import SUFFIXES
-from tonnage.model.units import MIB
+from tonnage.model.units import MIB, SUFFIXES
 from tonnage.sources.upload.amounts import MEMORY, SMALLEST, Amounts
 from tonnage.sources.upload.cells import CellError, CellReader
 

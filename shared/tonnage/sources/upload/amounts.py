@@ -4,8 +4,7 @@ import re
 import unicodedata
 from typing import Final, NamedTuple
 
-from tonnage.model.quantities import SUFFIXES, Scale
-from tonnage.model.units import GIB, MIB
+from tonnage.model.units import GIB, MIB, SUFFIXES, Scale
 from tonnage.sources.upload.cells import CellError, read_text
 from tonnage.sources.upload.numerals import Numerals
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Final, Literal, NamedTuple
 
 from tonnage.model.errors import RowError
-from tonnage.model.quantities import Scale
+from tonnage.model.units import Scale
 from tonnage.sources.upload.amounts import (
     CPU,
     DECIMAL_BYTES,

@@ -1,5 +1,8 @@
 """From an upload's bytes to an inventory and its row errors."""
 
+import gzip
+import io
+import zlib
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct
@@ -11,16 +14,17 @@ from tonnage.model.notices import Notice
 from tonnage.model.units import MIB
 from tonnage.sources.upload import csv_sections, json_sections
 from tonnage.sources.upload.columns import Batch
-from tonnage.sources.upload.compression import decompress
 from tonnage.sources.upload.csv_rows import detect_delimiter, read_pieces
 from tonnage.sources.upload.encoding import detect_encoding, open_text
 from tonnage.sources.upload.gaps import mark_unlisted_pods
 from tonnage.sources.upload.json_stream import JsonStream, looks_like_json
+from tonnage.sources.upload.limits import MAX_BYTES, too_large
 from tonnage.sources.upload.nodes import NodeRows
 from tonnage.sources.upload.numerals import Numerals
 from tonnage.sources.upload.report import Report, SkippedRow, refusal
 from tonnage.sources.upload.workloads import WorkloadRows
 
+_GZIP_MAGIC = b"\x1f\x8b"
 # Reaches the second header even past 50,000 nodes that have only a name.
 _START_CHARACTERS = 4 * MIB
 # Spreadsheets separate with semicolons where the comma is the decimal mark. A tab tells nothing.
@@ -28,6 +32,37 @@ _USUAL_DECIMAL_MARK = {",": ".", ";": ","}
 # A file past either is checked against the limits before memory is spent on its rows.
 _LARGE_BYTES = 48 * MIB
 _LARGE_LINES = 400_000
+
+
+# PART: Gzip, recognised by its content.
+
+
+def decompress(data: bytes, max_bytes: int = MAX_BYTES) -> bytes:
+    """Gunzip `data` if it is gzip. Either way, refuse more than `max_bytes`."""
+    if data.startswith(_GZIP_MAGIC):
+        data = _inflate(data, max_bytes + 1)
+    if len(data) > max_bytes:
+        limit = f"{max_bytes // MIB} MB" if max_bytes % MIB == 0 else f"{max_bytes:,} bytes"
+        raise too_large(f"the upload is past the limit of {limit} after decompression")
+    if data.startswith(_GZIP_MAGIC):
+        raise refusal("unsupported_format", "the file was gzipped twice; compress it only once")
+    return data
+
+
+def _inflate(data: bytes, most_bytes: int) -> bytes:
+    inflated = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+            while piece := stream.read(min(MIB, most_bytes - inflated.tell())):
+                inflated.write(piece)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise refusal(
+            "invalid_gzip", "the gzip data is damaged or cut off; compress the file again"
+        ) from error
+    return inflated.getvalue()
+
+
+# PART: From an upload's bytes to an inventory and its row errors.
 
 
 class Upload(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from tonnage.storage.aws.clients import CONFIG, LazyClient, aws_errors, error_code, failure
-from tonnage.storage.limits import check_object_size
+from tonnage.storage.ports import check_object_size
 
 if TYPE_CHECKING:
     from mypy_boto3_s3.type_defs import GetObjectRequestTypeDef, ObjectIdentifierTypeDef

@@ -12,8 +12,7 @@ from pynamodb.models import Model
 
 from tonnage.model.errors import TransientError
 from tonnage.storage.aws.clients import CONNECT_SECONDS, READ_SECONDS, aws_errors
-from tonnage.storage.limits import check_documents, check_keys, is_storable
-from tonnage.storage.ports import Document
+from tonnage.storage.ports import Document, check_documents, check_keys, is_storable
 
 BATCH_ITEMS: Final = 25
 # A partition takes 1 MB of writes a second, so a batch of full pages is throttled as a rule.

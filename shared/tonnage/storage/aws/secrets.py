@@ -7,7 +7,7 @@ import boto3
 from botocore.exceptions import ClientError
 
 from tonnage.storage.aws.clients import CONFIG, LazyClient, aws_errors, error_code
-from tonnage.storage.limits import check_secret
+from tonnage.storage.ports import check_secret
 
 # A deletion finishes in the background. Until then, the name answers InvalidRequestException.
 _BEING_DELETED: Final = "InvalidRequestException"

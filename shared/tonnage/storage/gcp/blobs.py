@@ -15,7 +15,7 @@ from google.cloud.storage.exceptions import DataCorruption  # type: ignore[impor
 
 from tonnage.model.errors import TransientError
 from tonnage.storage.gcp.clients import REPEATABLE, google_errors
-from tonnage.storage.limits import check_object_size
+from tonnage.storage.ports import check_object_size
 
 _SCOPES: Final = ["https://www.googleapis.com/auth/cloud-platform"]
 _TRANSFER: Final = REPEATABLE | {"timeout": 60}

@@ -17,8 +17,7 @@ from google.cloud.firestore import Client, FieldFilter, Query
 
 from tonnage.model.errors import TransientError
 from tonnage.storage.gcp.clients import PASSING, REPEATABLE, RETRY, TIMEOUT_SECONDS, google_errors
-from tonnage.storage.limits import check_documents, is_storable
-from tonnage.storage.ports import Document
+from tonnage.storage.ports import Document, check_documents, is_storable
 
 COLLECTION: Final = "items"
 # A request takes 10 MiB. Smaller ones end well inside their timeout.

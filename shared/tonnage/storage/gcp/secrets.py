@@ -9,7 +9,7 @@ from typing import Any, Final
 from google.api_core.exceptions import BadRequest, Conflict, NotFound
 
 from tonnage.storage.gcp.clients import REPEATABLE, google_errors
-from tonnage.storage.limits import check_secret
+from tonnage.storage.ports import check_secret
 
 MAX_ID_LENGTH: Final = 255
 

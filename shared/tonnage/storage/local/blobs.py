@@ -1,26 +1,29 @@
-"""Versioned blobs in a folder.
+"""Versioned blobs in a folder, and expiring links to them."""
 
-Each version is a file named by its random id, and an index maps keys to versions. A key is never
-part of a path, so none can leave the folder, be too long, or collide where names ignore case.
-"""
-
+import hmac
 import io
+import json
 import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, Final
+from urllib.parse import quote, urlencode
 
+from tonnage.model.errors import ForbiddenError
 from tonnage.storage.layout import TEMPORARY
-from tonnage.storage.limits import check_object_size
-from tonnage.storage.local.database import HAS_PREFIX, Database, prefix_range
-from tonnage.storage.local.disk import disk_errors, write_atomically
-from tonnage.storage.local.links import Links
+from tonnage.storage.local.disk import (
+    HAS_PREFIX,
+    Database,
+    disk_errors,
+    prefix_range,
+    write_atomically,
+)
+from tonnage.storage.ports import check_object_size
 
 # The same rule as the bucket's lifecycle.
 TEMPORARY_SECONDS: Final = 24 * 3600
-
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS blobs (
     position INTEGER PRIMARY KEY,
@@ -31,6 +34,39 @@ CREATE TABLE IF NOT EXISTS blobs (
 );
 CREATE INDEX IF NOT EXISTS blobs_by_key ON blobs (key, position);
 """
+
+
+# PART: Expiring links to blobs, the counterpart of S3's presigned URLs.
+
+
+class Links:
+    def __init__(self, base_url: Callable[[], str], signing_key: bytes) -> None:
+        self._base_url = base_url
+        self._signing_key = signing_key
+
+    def make(self, method: str, key: str, expires_seconds: int, **query: str) -> str:
+        query["expires"] = str(int(time.time()) + expires_seconds)
+        query["signature"] = self._sign(method, key, query)
+        return f"{self._base_url()}/blobs/{quote(key)}?{urlencode(query, quote_via=quote)}"
+
+    def verify(self, method: str, key: str, query: Mapping[str, str]) -> None:
+        given = query.get("signature", "")
+        if not (given.isascii() and hmac.compare_digest(given, self._sign(method, key, query))):
+            raise ForbiddenError(
+                "invalid_signature",
+                f"this link is not signed for this {method} request; use it exactly as given",
+            )
+        if int(query["expires"]) < time.time():
+            raise ForbiddenError("link_expired", "this link has expired; ask for a new one")
+
+    def _sign(self, method: str, key: str, query: Mapping[str, str]) -> str:
+        signed = json.dumps([method, key, query.get("expires"), query.get("filename")])
+        return hmac.new(self._signing_key, signed.encode(), "sha256").hexdigest()
+
+
+# PART: Versioned blobs in a folder. Each version is a file named by its random id, and an index
+# PART: maps keys to versions. A key is never part of a path, so none can leave the folder, be too
+# PART: long, or collide where names ignore case.
 
 
 class FolderBlobs:

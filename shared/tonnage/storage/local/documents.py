@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tonnage.storage.limits import check_documents, check_keys
-from tonnage.storage.local.database import HAS_PREFIX, Database, prefix_range
-from tonnage.storage.ports import Document
+from tonnage.storage.local.disk import HAS_PREFIX, Database, prefix_range
+from tonnage.storage.ports import Document, check_documents, check_keys
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS documents (

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tonnage.storage.local.database import Database
+from tonnage.storage.local.disk import Database
 from tonnage.storage.ports import Topic
 
 # AUTOINCREMENT never reuses an id, so a late acknowledgement cannot remove a newer message.

@@ -8,8 +8,8 @@ from typing import Final
 import msgspec
 
 from tonnage.model.errors import TransientError
-from tonnage.storage.limits import check_secret
 from tonnage.storage.local.disk import disk_errors, write_atomically
+from tonnage.storage.ports import check_secret
 from tonnage.storage.records import FORMAT, check_format
 
 # No secret can have this name.

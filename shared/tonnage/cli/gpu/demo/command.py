@@ -9,11 +9,9 @@ from typing import Annotated
 from typer import Option
 
 from tonnage.cli.failures import tell
-from tonnage.cli.gpu.flags import ScanFlags
-from tonnage.cli.gpu.printing import ReportFormatOption, TopOption, print_report
-from tonnage.cli.kube_flags import KubeFlags
+from tonnage.cli.gpu.options import ReportFormatOption, ScanFlags, TopOption, print_report
 from tonnage.cli.options import DEFAULT_TOP, time_from
-from tonnage.cli.source_flags import SourceFlags
+from tonnage.cli.source_flags import KubeFlags, SourceFlags
 
 
 def run_demo(

@@ -1,0 +1,130 @@
+"""Cost Explorer, where every page costs a cent."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from typing import Any, Final, get_args
+
+from tonnage.clouds.aws.access import AwsAccess
+from tonnage.clouds.aws.prices import pages, platform_name
+from tonnage.model.billing import BillIndex, BillRow, Period
+from tonnage.model.errors import SourceError
+from tonnage.model.inventory import CapacityType
+from tonnage.model.prices import Platform, RateKey
+
+Filters = Mapping[str, Sequence[str]]
+
+_RUNNING_HOURS: Final = {"USAGE_TYPE_GROUP": ["EC2: Running Hours"]}
+# Compared by their letters alone. The others are fees and negations, which amortising spreads.
+_USAGE_RECORDS: Final = {
+    "usage",
+    "discountedusage",
+    "reservationappliedusage",
+    "savingsplancoveredusage",
+}
+
+
+def bill_index(access: AwsAccess, period: Period) -> BillIndex:
+    """A filter with a value that the bill spells otherwise matches nothing, and says nothing."""
+
+    def values(dimension: str, filters: Filters = _RUNNING_HOURS) -> list[str]:
+        request = {"TimePeriod": _days(period), "Dimension": dimension, "Filter": _all_of(filters)}
+        found = pages(access, "ce", "get_dimension_values", "NextPageToken", **request)
+        return [row["Value"] for page in found for row in page["DimensionValues"]]
+
+    present = values("RECORD_TYPE")
+    records = [value for value in present if _letters(value) in _USAGE_RECORDS]
+    if present and not records:
+        message = f"none of the bill's record types is known as usage: {', '.join(present)}"
+        raise SourceError("invalid_reply", message)
+    tenancies = [v for v in values("TENANCY") if not re.search("dedicated|host", _letters(v))]
+    spelled = values("PLATFORM")
+    index = BillIndex(records, tenancies, {}, {})
+    for platform in get_args(Platform) if records and tenancies else ():
+        if names := [value for value in spelled if platform_name(value) == platform]:
+            index.platforms[platform] = names
+            regions = values("REGION", _usage(index, platform))
+            index.regions[platform] = sorted(region for region in regions if "-" in region)
+    return index
+
+
+def bill_rows(
+    access: AwsAccess, index: BillIndex, region: str, platform: Platform, period: Period
+) -> list[BillRow]:
+    """Amortised, because the unblended cost shows covered usage at its list price."""
+    found = pages(
+        access,
+        "ce",
+        "get_cost_and_usage",
+        "NextPageToken",
+        TimePeriod=_days(period),
+        Granularity="DAILY",
+        Metrics=["AmortizedCost", "UsageQuantity"],
+        GroupBy=[{"Type": "DIMENSION", "Key": key} for key in ("INSTANCE_TYPE", "PURCHASE_TYPE")],
+        Filter=_all_of({**_usage(index, platform), "REGION": [region]}),
+    )
+    days = (day for page in found for day in page.get("ResultsByTime", ()))
+    return [row for day in days for row in _rows(day, region, platform)]
+
+
+def plan_utilization(access: AwsAccess, plan_arn: str, period: Period) -> float | None:
+    """`None` for a plan that is too new to be on the bill."""
+    with access.errors("ce", access.home_region):
+        client = access.client("ce", access.home_region)
+        try:
+            reply = client.get_savings_plans_utilization(
+                TimePeriod=_days(period), Filter=_all_of({"SAVINGS_PLAN_ARN": [plan_arn]})
+            )
+        except client.exceptions.DataUnavailableException:
+            return None
+    use = reply["Total"]["Utilization"]
+    committed = float(use["TotalCommitment"])
+    return float(use["UsedCommitment"]) / committed if committed else None
+
+
+def payer_of(access: AwsAccess, account_id: str) -> str:
+    with access.errors("organizations", access.home_region):
+        client = access.client("organizations", access.home_region)
+        try:
+            return str(client.describe_organization()["Organization"]["MasterAccountId"])
+        except client.exceptions.AWSOrganizationsNotInUseException:
+            return account_id
+
+
+def _rows(result: Mapping[str, Any], region: str, platform: Platform) -> Iterator[BillRow]:
+    day = date.fromisoformat(result["TimePeriod"]["Start"])
+    for group in result.get("Groups", ()):
+        instance_type, purchase = group["Keys"]
+        cost = group["Metrics"]["AmortizedCost"]
+        hours = float(group["Metrics"]["UsageQuantity"]["Amount"])
+        if cost["Unit"] != "USD":
+            message = f"the bill is in {cost['Unit']}, and Tonnage prices only in USD"
+            raise SourceError("unsupported_currency", message)
+        # Hours without a cost were paid for elsewhere, and would water down the rate of the rest.
+        if hours > 0 and float(cost["Amount"]) > 0 and "." in instance_type:
+            capacity: CapacityType = "spot" if "spot" in _letters(purchase) else "on_demand"
+            key = RateKey(instance_type.lower(), region, capacity, platform)
+            yield BillRow(day, key, float(cost["Amount"]), hours)
+
+
+def _usage(index: BillIndex, platform: str) -> Filters:
+    return {
+        **_RUNNING_HOURS,
+        "RECORD_TYPE": index.record_types,
+        "TENANCY": index.tenancies,
+        "PLATFORM": index.platforms[platform],
+    }
+
+
+def _all_of(filters: Filters) -> Mapping[str, object]:
+    terms = [{"Dimensions": {"Key": key, "Values": values}} for key, values in filters.items()]
+    # `And` must have at least two operands.
+    return {"And": terms} if len(terms) > 1 else terms[0]
+
+
+def _days(period: Period) -> dict[str, str]:
+    return {"Start": period.start.isoformat(), "End": period.end.isoformat()}
+
+
+def _letters(text: str) -> str:
+    return re.sub("[^a-z]", "", text.lower())

@@ -1,1 +1,0 @@
-"""What AWS says about money: the bill, instances, commitments and price lists."""

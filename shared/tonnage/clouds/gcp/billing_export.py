@@ -1,0 +1,214 @@
+"""Machine rates from the billing export, which charges cores, memory and commitments apart."""
+
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from functools import cached_property
+from typing import Final
+from urllib.parse import quote
+
+from msgspec import Struct, convert
+
+from tonnage.clouds.gcp.access import GoogleAccess
+from tonnage.clouds.gcp.prices import Part, part_of
+from tonnage.model.billing import BillRow, Period
+from tonnage.model.errors import SourceError, TransientError
+from tonnage.model.grouping import grouped
+from tonnage.model.prices import RateKey
+from tonnage.model.units import GIB
+from tonnage.pricing.book.gcp_machines import billed_cores, has_own_gpus
+
+# At BigQuery's on-demand price, about 60 cents.
+MAX_BYTES_BILLED: Final = 100 * GIB
+# BigQuery holds each request open this long, which is within the client's own timeout.
+_WAIT_MS: Final = 20_000
+_WAITS: Final = 9
+# A table's name cannot be a query parameter, so it must be nothing but a name.
+_TABLE: Final = re.compile(r"[a-z0-9.:-]+\.\w+\.[\w-]+", re.ASCII)
+_SPEND_FEE: Final = "commitment - dollar based"
+# Credits are summed in subqueries, because a join would repeat a row's cost for each of them.
+_QUERY: Final = """
+WITH charges AS (
+  SELECT
+    DATE(usage_start_time) AS day,
+    location.region AS region,
+    sku.description AS sku,
+    (SELECT MAX(l.value) FROM UNNEST(system_labels) AS l
+      WHERE l.key = 'compute.googleapis.com/machine_spec') AS machine_type,
+    (SELECT MAX(l.value) FROM UNNEST(system_labels) AS l
+      WHERE l.key = 'compute.googleapis.com/cores') AS cores,
+    usage.amount AS seconds,
+    cost + (SELECT IFNULL(SUM(c.amount), 0) FROM UNNEST(credits) AS c
+      WHERE IFNULL(c.type, '') NOT IN ('PROMOTION', 'FREE_TIER')) AS net,
+    (SELECT IFNULL(-SUM(c.amount), 0) FROM UNNEST(credits) AS c
+      WHERE c.type = 'COMMITTED_USAGE_DISCOUNT') AS by_resource,
+    (SELECT IFNULL(-SUM(c.amount), 0) FROM UNNEST(credits) AS c
+      WHERE c.type = 'COMMITTED_USAGE_DISCOUNT_DOLLAR_BASE') AS by_spend,
+    IFNULL(NULLIF(currency_conversion_rate, 0), 1) AS per_dollar
+  FROM `{table}`
+  WHERE _PARTITIONTIME >= TIMESTAMP(@first_day)
+    AND usage_start_time >= TIMESTAMP(@first_day)
+    AND usage_start_time < TIMESTAMP(@end_day)
+    AND service.description = 'Compute Engine'
+    AND cost_type = 'regular'
+    AND (sku.description LIKE '% running in %' OR sku.description LIKE 'Commitment%')
+)
+SELECT
+  day, region, sku, machine_type, cores,
+  IFNULL(SUM(seconds), 0),
+  SUM(net / per_dollar),
+  SUM(by_resource / per_dollar),
+  SUM(by_spend / per_dollar)
+FROM charges
+GROUP BY day, region, sku, machine_type, cores
+"""
+
+
+# PART: Running one BigQuery query and reading all of its rows.
+
+
+class _Cell(Struct):
+    v: str | None = None
+
+
+class _Row(Struct):
+    f: list[_Cell]
+
+
+class _Job(Struct, rename="camel"):
+    job_id: str
+    location: str | None = None
+
+
+class _Results(Struct, rename="camel"):
+    job_complete: bool = False
+    job_reference: _Job | None = None
+    rows: list[_Row] = []
+    page_token: str | None = None
+
+
+def query_rows(
+    access: GoogleAccess, project: str, sql: str, dates: Mapping[str, date]
+) -> Iterator[list[str | None]]:
+    """`project` runs the query and pays for it. Every cell comes as text."""
+    path = f"/bigquery/v2/projects/{quote(project, safe=':')}/queries"
+    results = access.post("bigquery", path, None, _Results, _request(sql, dates))
+    job, waits = results.job_reference, 0
+    while True:
+        if results.job_complete:
+            yield from ([cell.v for cell in row.f] for row in results.rows)
+            if not results.page_token:
+                return
+        elif (waits := waits + 1) == _WAITS:
+            message = "BigQuery did not finish the billing query in three minutes; try later"
+            raise TransientError("query_unfinished", message)
+        if job is None:
+            raise SourceError("invalid_reply", "BigQuery did not name the query's job")
+        params = {"location": job.location, "timeoutMs": str(_WAIT_MS)}
+        params["pageToken"] = results.page_token or None
+        results = access.get("bigquery", f"{path}/{quote(job.job_id)}", params, _Results)
+
+
+def _request(sql: str, dates: Mapping[str, date]) -> dict[str, object]:
+    return {
+        "query": sql,
+        "useLegacySql": False,
+        "parameterMode": "NAMED",
+        "queryParameters": [
+            {"name": name, "parameterType": {"type": "DATE"}, "parameterValue": {"value": day}}
+            for name, day in dates.items()
+        ],
+        "maximumBytesBilled": str(MAX_BYTES_BILLED),
+        "timeoutMs": _WAIT_MS,
+        "jobTimeoutMs": str(_WAIT_MS * _WAITS),
+        "requestId": str(uuid.uuid4()),
+    }
+
+
+# PART: Machine rates from the billing export, which charges cores, memory and commitments apart.
+
+
+class _Charge(Struct, array_like=True, dict=True):
+    """`cost` is after credits. The last two are the credits that commitments gave."""
+
+    day: date
+    region: str | None
+    sku: str
+    machine_type: str | None
+    cores: float | None
+    seconds: float
+    cost: float
+    by_resource: float
+    by_spend: float
+
+    @cached_property
+    def part(self) -> Part | None:
+        return part_of(self.sku)
+
+    @property
+    def pools(self) -> list[tuple[tuple[object, ...], float]]:
+        """The commitments that could cover this charge, each with the credit that it gave."""
+        resource = self.part and (self.part.family, self.part.resource)
+        return [((self.day, self.region, resource), self.by_resource), ((self.day,), self.by_spend)]
+
+
+def bill_rows(access: GoogleAccess, project: str, table: str, period: Period) -> list[BillRow]:
+    if not _TABLE.fullmatch(table):
+        message = "billing_export_table is not a name like project.dataset.table"
+        raise SourceError("invalid_settings", message)
+    dates = {"first_day": period.start, "end_day": period.end}
+    rows = query_rows(access, project, _QUERY.format(table=table), dates)
+    charges = [convert(row, _Charge, strict=False) for row in rows]
+    fee_rates = _fee_rates(charges)
+    machines = grouped(charges, lambda charge: (charge.day, _key(charge)))
+    found = (_row(day, key, alike, fee_rates) for (day, key), alike in machines.items() if key)
+    return [row for row in found if row]
+
+
+def _fee_rates(charges: Sequence[_Charge]) -> dict[tuple[object, ...], float]:
+    """What was paid in fees for each dollar of credit. Without it covered machines look free."""
+    fees: defaultdict[tuple[object, ...], float] = defaultdict(float)
+    credited = fees.copy()
+    for charge in charges:
+        (by_resource, _), (by_spend, _) = charge.pools
+        if charge.sku.lower().startswith(_SPEND_FEE):
+            fees[by_spend] += charge.cost
+        elif charge.part and charge.part.is_fee:
+            fees[by_resource] += charge.cost
+        for pool, credit in charge.pools:
+            credited[pool] += credit
+    # The fee of a commitment that lies mostly unused is no cost of the few machines under it.
+    return {
+        pool: min(fee / credited[pool], 1.0)
+        for pool, fee in fees.items()
+        if fee > 0 and credited[pool] > 0
+    }
+
+
+def _key(charge: _Charge) -> RateKey | None:
+    if not charge.machine_type or not charge.region or charge.sku.startswith("Commitment"):
+        return None
+    if charge.part and charge.part.resource == "gpu" and not has_own_gpus(charge.machine_type):
+        # Machines of one type differ in the GPUs attached to them, which are priced apart.
+        return None
+    is_spot = "preemptible" in charge.sku.lower()
+    return RateKey(charge.machine_type, charge.region, "spot" if is_spot else "on_demand", "linux")
+
+
+def _row(
+    day: date, key: RateKey, charges: Sequence[_Charge], fee_rates: dict[tuple[object, ...], float]
+) -> BillRow | None:
+    parts = grouped(charges, lambda charge: charge.part and charge.part.resource)
+    needed = {"core", "ram", "gpu"} if has_own_gpus(key.instance_type) else {"core", "ram"}
+    if not needed <= set(parts):
+        return None
+    cores = billed_cores(key.instance_type) or parts["core"][0].cores
+    hours = sum(charge.seconds for charge in parts["core"]) / 3600 / cores if cores else 0
+    credited = [(pool, credit) for charge in charges for pool, credit in charge.pools if credit]
+    # A credit whose fee is not in this export is undone, which gives the on-demand rate.
+    fees = sum(credit * fee_rates.get(pool, 1.0) for pool, credit in credited)
+    cost = sum(charge.cost for charge in charges) + fees
+    is_estimated = any(pool not in fee_rates for pool, _ in credited)
+    return BillRow(day, key, cost, hours, is_estimated) if hours > 0 and cost > 0 else None

@@ -1,0 +1,222 @@
+"""A project's GKE clusters, with their pools."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Final
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from tonnage.clouds.gcp.access import GoogleAccess
+from tonnage.clouds.scanning import Faults, concurrently, counted_pool, pem_from, unless_deleted
+from tonnage.model.accounts import Account
+from tonnage.model.discovery import FoundCluster, Instance, Listing, Pool
+from tonnage.model.errors import SourceError, TransientError
+
+CLUSTERS_AT_ONCE: Final = 8
+# Pools have named their group both ways.
+_GROUP: Final = re.compile(r"/(projects/[^/]+/zones/([^/]+))/instanceGroup(?:Manager)?s/([^/]+)$")
+
+
+# PART: The parts of the GKE API's replies that are used. Google leaves out false and empty fields.
+
+
+class Reply(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Switch(Reply, frozen=True):
+    enabled: bool = False
+
+
+class NodeConfig(Reply, frozen=True):
+    machine_type: str | None = None
+    spot: bool = False
+    preemptible: bool = False
+
+
+class NodePool(Reply, frozen=True):
+    name: str
+    config: NodeConfig = NodeConfig()
+    instance_group_urls: tuple[str, ...] = ()
+    autopilot_config: Switch = Switch()
+
+
+class MasterAuth(Reply, frozen=True):
+    cluster_ca_certificate: str | None = None
+
+
+class PrivateCluster(Reply, frozen=True):
+    enable_private_endpoint: bool = False
+
+
+class IpEndpoints(Reply, frozen=True):
+    enabled: bool = False
+    enable_public_endpoint: bool = False
+
+
+class DnsEndpoint(Reply, frozen=True):
+    endpoint: str | None = None
+    allow_external_traffic: bool = False
+
+
+class Endpoints(Reply, frozen=True):
+    ip_endpoints_config: IpEndpoints | None = None
+    dns_endpoint_config: DnsEndpoint = DnsEndpoint()
+
+
+class ReleaseChannel(Reply, frozen=True):
+    channel: str | None = None
+
+
+class Cluster(Reply, frozen=True):
+    name: str
+    location: str
+    current_master_version: str | None = None
+    endpoint: str | None = None
+    master_auth: MasterAuth = MasterAuth()
+    private_cluster_config: PrivateCluster = PrivateCluster()
+    control_plane_endpoints_config: Endpoints = Endpoints()
+    release_channel: ReleaseChannel = ReleaseChannel()
+    autopilot: Switch = Switch()
+    node_pools: tuple[NodePool, ...] = ()
+
+
+class Clusters(Reply, frozen=True):
+    clusters: tuple[Cluster, ...] = ()
+    missing_zones: tuple[str, ...] = ()
+
+
+class UpgradeInfo(Reply, frozen=True):
+    end_of_standard_support_timestamp: str = ""
+
+
+class ManagedInstance(Reply, frozen=True):
+    instance: str = ""
+    instance_status: str | None = None
+
+
+class ManagedInstances(Reply, frozen=True):
+    managed_instances: tuple[ManagedInstance, ...] = ()
+    next_page_token: str | None = None
+
+
+# PART: A project's GKE clusters, with their pools.
+
+
+def scan(account: Account, key_json: str | None) -> Listing:
+    faults = Faults(account.id)
+    with faults.noted(None):
+        return _ProjectScan(GoogleAccess(account, key_json), faults).run()
+    return Listing(errors=faults.errors())
+
+
+class _ProjectScan:
+    def __init__(self, access: GoogleAccess, faults: Faults) -> None:
+        self._access = access
+        self._faults = faults
+        self._locations = f"/v1/projects/{quote(faults.account, safe=':')}/locations"
+
+    def run(self) -> Listing:
+        listed = self._access.get("container", f"{self._locations}/-/clusters", None, Clusters)
+        for zone in listed.missing_zones:
+            message = f"GKE could not reach {zone}, so clusters may be missing; scan again later"
+            self._faults.add(zone, TransientError("missing_zone", message))
+        ordered = sorted(listed.clusters, key=lambda cluster: (cluster.location, cluster.name))
+        return Listing(
+            clusters=tuple(concurrently(self._cluster, ordered, CLUSTERS_AT_ONCE)),
+            errors=self._faults.errors(),
+            listed_everywhere=not listed.missing_zones,
+        )
+
+    def _cluster(self, cluster: Cluster) -> FoundCluster:
+        if cluster.autopilot.enabled:
+            # Its pools are Google's own business, and their machines are hidden from the project.
+            read = [(counted_pool("autopilot", "autopilot", (), ()), list[Instance]())]
+        else:
+            read = [self._pool(cluster, pool) for pool in cluster.node_pools]
+        pools = sorted((pool for pool, _ in read), key=lambda pool: pool.name)
+        host, is_public, authority = _endpoint(cluster)
+        return FoundCluster(
+            name=cluster.name,
+            provider="gke",
+            account=self._faults.account,
+            region=cluster.location,
+            version=cluster.current_master_version,
+            extended_support=self._extended_support(cluster),
+            endpoint=f"https://{host}" if host else None,
+            endpoint_public=is_public if host else None,
+            ca_certificate=pem_from(authority),
+            complete=all(pool.spot_nodes is not None for pool in pools),
+            pools=tuple(pools),
+            instances=tuple(instance for _, running in read for instance in running),
+        )
+
+    def _pool(self, cluster: Cluster, pool: NodePool) -> tuple[Pool, list[Instance]]:
+        if pool.autopilot_config.enabled:
+            return counted_pool(pool.name, "autopilot", (), ()), []
+        running = None
+        with self._faults.noted(cluster.location, f"cluster {cluster.name}"):
+            running = [node for url in pool.instance_group_urls for node in self._group(pool, url)]
+        types = filter(None, [pool.config.machine_type])
+        return counted_pool(pool.name, "node_pool", types, running), running or []
+
+    def _group(self, pool: NodePool, url: str) -> list[Instance]:
+        if (match := _GROUP.search(url)) is None:
+            raise SourceError("invalid_reply", f"{url} is not the address of an instance group")
+        place, zone, group = match.groups()
+        is_spot = pool.config.spot or pool.config.preemptible
+        with unless_deleted():
+            return [
+                Instance(
+                    resource_id=f"//compute.googleapis.com/{place}/instances/{name}",
+                    instance_type=pool.config.machine_type,
+                    zone=zone,
+                    pool=pool.name,
+                    capacity_type="spot" if is_spot else "on_demand",
+                )
+                for name in self._running_names(f"{place}/instanceGroupManagers/{group}")
+            ]
+        return []
+
+    def _running_names(self, group: str) -> Iterator[str]:
+        path, token = f"/compute/v1/{group}/listManagedInstances", None
+        while True:
+            page = self._access.post("compute", path, {"pageToken": token}, ManagedInstances)
+            for member in page.managed_instances:
+                if member.instance_status == "RUNNING":
+                    yield member.instance.rpartition("/")[2]
+            if not (token := page.next_page_token):
+                return
+
+    def _extended_support(self, cluster: Cluster) -> bool | None:
+        """Only the Extended channel keeps a version past the end of its standard support."""
+        if cluster.release_channel.channel != "EXTENDED":
+            return False
+        path = f"{self._locations}/{cluster.location}/clusters/{cluster.name}"
+        with self._faults.noted(cluster.location, f"cluster {cluster.name}"), unless_deleted():
+            info = self._access.get(
+                "container", f"{path}:fetchClusterUpgradeInfo", None, UpgradeInfo
+            )
+            with suppress(ValueError):
+                end = datetime.fromisoformat(info.end_of_standard_support_timestamp)
+                return end.date() < datetime.now(UTC).date()
+        return None
+
+
+def _endpoint(cluster: Cluster) -> tuple[str | None, bool, str | None]:
+    """The API's host, whether the internet reaches it, and its own authority if it has one."""
+    authority = cluster.master_auth.cluster_ca_certificate
+    by_ip = cluster.control_plane_endpoints_config.ip_endpoints_config
+    by_dns = cluster.control_plane_endpoints_config.dns_endpoint_config
+    if by_ip is None:
+        is_private = cluster.private_cluster_config.enable_private_endpoint
+        return cluster.endpoint, not is_private, authority
+    if by_ip.enabled and by_ip.enable_public_endpoint:
+        return cluster.endpoint, True, authority
+    if by_dns.allow_external_traffic or not by_ip.enabled:
+        # A public authority signs for the DNS endpoint.
+        return by_dns.endpoint, by_dns.allow_external_traffic, None
+    return cluster.endpoint, False, authority

@@ -1,1 +1,0 @@
-"""What Google says about money: the billing export and the price catalog."""

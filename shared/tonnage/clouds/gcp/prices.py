@@ -1,0 +1,129 @@
+"""List prices of vCPUs, memory and GPUs, from the Cloud Billing catalog."""
+
+import re
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from tonnage.clouds.gcp.access import GoogleAccess
+from tonnage.model.billing import Prices, unit_prices_key
+from tonnage.pricing.catalog import gpu_name
+
+_SPOT: Final = re.compile(r"^(spot )?preemptible | attached to (spot )?preemptible vms")
+_FEE: Final = re.compile(r"^commitment( v\d)?: ")
+_MACHINE: Final = re.compile(
+    r"(?:(?P<family>[a-z]\d[a-z]?|compute optimized|memory-optimized) )?"
+    r"(?:(?:amd|arm|intel|predefined|instance|memory-optimized) |(?P<custom>custom )"
+    r"|(?P<extended>extended ))*"
+    r"(?P<resource>core|cpu|ram)(?: running)? in .+"
+)
+_GPU: Final = re.compile(r"nvidia (?P<model>.+?) gpu(?: running)? in .+")
+# The oldest families go by no name, or by a description.
+_FAMILIES: Final = {None: "n1", "compute optimized": "c2", "memory-optimized": "m1"}
+_COMPUTE_ENGINE_SKUS: Final = "/v1/services/6F81-5844-456A/skus"
+_CAPACITY_TYPES: Final = {"OnDemand": "on_demand", "Preemptible": "spot"}
+_HOURLY_UNITS: Final = ("h", "GiBy.h", "GBy.h")
+
+
+# PART: Which part of a machine a Compute Engine SKU charges for, read from its description.
+
+
+class Part(NamedTuple):
+    """`family` is a machine family or a GPU model, and `resource` is core, ram or gpu."""
+
+    family: str
+    resource: str
+    variant: str
+    is_spot: bool
+    is_fee: bool
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, [self.family, self.variant, self.resource]))
+
+
+def part_of(description: str) -> Part | None:
+    """`None` for disks, licences, sole-tenant nodes, reservations and all else."""
+    text, spot = _SPOT.subn("", description.lower())
+    text, fee = _FEE.subn("", text)
+    if match := _GPU.fullmatch(text):
+        model = match["model"]
+        # A longer name is a different product, such as the H100 Mega.
+        known = None if re.search("plus|mega|vws", model) else gpu_name(model)
+        return Part(known or model, "gpu", "", bool(spot), bool(fee))
+    if match := _MACHINE.fullmatch(text):
+        family = _FAMILIES.get(match["family"], match["family"])
+        resource = "ram" if match["resource"] == "ram" else "core"
+        variant = "extended" if match["extended"] else "custom" if match["custom"] else ""
+        return Part(family, resource, variant, bool(spot), bool(fee))
+    return None
+
+
+# PART: List prices of vCPUs, memory and GPUs, from the Cloud Billing catalog.
+
+
+class _Money(Struct):
+    # JSON carries a 64-bit integer as text.
+    units: str | int = 0
+    nanos: int = 0
+
+
+class _Tier(Struct, rename="camel"):
+    unit_price: _Money
+
+
+class _Expression(Struct, rename="camel"):
+    usage_unit: str = ""
+    tiered_rates: list[_Tier] = []
+
+
+class _Pricing(Struct, rename="camel"):
+    pricing_expression: _Expression
+
+
+class _Category(Struct, rename="camel"):
+    usage_type: str = ""
+
+
+class _Sku(Struct, rename="camel"):
+    description: str
+    category: _Category
+    service_regions: list[str] = []
+    pricing_info: list[_Pricing] = []
+
+
+class _Page(Struct, rename="camel"):
+    skus: list[_Sku] = []
+    next_page_token: str | None = None
+
+
+def unit_prices(access: GoogleAccess) -> dict[str, Prices]:
+    """Every region's, because the catalog cannot be filtered."""
+    tables: dict[str, Prices] = {}
+    for sku in _skus(access):
+        capacity, part = _CAPACITY_TYPES.get(sku.category.usage_type), part_of(sku.description)
+        if capacity and part and not part.is_fee and (price := _hourly_price(sku)):
+            for region in sku.service_regions:
+                key = unit_prices_key(region, "spot" if part.is_spot else capacity)
+                tables.setdefault(key, {})[part.name] = price
+    return tables
+
+
+def _skus(access: GoogleAccess) -> Iterator[_Sku]:
+    token = None
+    while True:
+        params = {"currencyCode": "USD", "pageSize": "5000", "pageToken": token}
+        page = access.get("cloudbilling", _COMPUTE_ENGINE_SKUS, params, _Page)
+        yield from page.skus
+        if not (token := page.next_page_token):
+            return
+
+
+def _hourly_price(sku: _Sku) -> float | None:
+    expression = sku.pricing_info[-1].pricing_expression if sku.pricing_info else _Expression()
+    if expression.usage_unit not in _HOURLY_UNITS or not expression.tiered_rates:
+        return None
+    # An earlier tier is a free allowance.
+    money = expression.tiered_rates[-1].unit_price
+    return int(money.units) + money.nanos / 1e9

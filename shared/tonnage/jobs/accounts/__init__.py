@@ -1,0 +1,1 @@
+"""Linked cloud accounts, and the clusters found in them."""

@@ -1,0 +1,119 @@
+"""Recording what a scan found, beside the settings that users made, and using it for nodes."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tonnage.jobs.engine.services import Services
+from tonnage.model.accounts import Account
+from tonnage.model.clouds import resource_id
+from tonnage.model.clusters import Cluster
+from tonnage.model.discovery import FoundCluster, Instance, Listing
+from tonnage.model.inventory import Inventory, Node
+from tonnage.storage.records import digest
+
+
+class Machine(Struct):
+    account_id: str
+    region: str
+    instance: Instance
+    is_auto_mode: bool
+
+
+def record_listing(services: Services, account: Account, listing: Listing, at: datetime) -> None:
+    for found in listing.clusters:
+        cluster = _register(services, found, at)
+        if cluster.scanned_at is None or cluster.scanned_at <= at:
+            services.instances.put(cluster.id, found.instances, whole=found.complete)
+            services.clusters.change_if_present(cluster.id, partial(_seen, found, at))
+    for cluster in services.clusters.all():
+        known = cluster.found
+        if known and known.account == account.id and listing.proves_gone(known.region, known.name):
+            services.clusters.change_if_present(cluster.id, partial(_gone, at))
+
+
+def with_discovered_types(services: Services, cluster: Cluster, inventory: Inventory) -> Inventory:
+    """Fill in what nodes' labels leave out, from the instances that have their provider ids."""
+    # A self-managed Spot node has a label for its type, but none that says it is Spot.
+    lacking = [node for node in inventory.nodes if not (node.instance_type and node.capacity_type)]
+    if not (machines := machines_of(services, cluster, lacking)):
+        return inventory
+    nodes = [_described(node, machines.get(_id_of(node))) for node in inventory.nodes]
+    # The source's advice on labels is about nodes that cannot be priced.
+    settled = all(node.instance_type for node in nodes)
+    warnings = [w for w in inventory.warnings if not (settled and w.code == "missing_node_labels")]
+    return replace(inventory, nodes=nodes, warnings=warnings)
+
+
+def machines_of(services: Services, cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Machine]:
+    """By resource id. A cluster that was made by hand may be any of those that were found."""
+    wanted = {_id_of(node) for node in nodes} - {""}
+    if not wanted:
+        return {}
+    for candidate in [cluster] if cluster.found else services.clusters.all():
+        if candidate.found is None:
+            continue
+        instances = [i for i in services.instances.get(candidate.id) if i.resource_id in wanted]
+        if instances:
+            found = candidate.found
+            return {i.resource_id: _machine(found, i) for i in instances}
+    return {}
+
+
+def _machine(found: FoundCluster, instance: Instance) -> Machine:
+    # Pools of two kinds can share a name, and then the instance could be in either.
+    kinds = {pool.kind for pool in found.pools if pool.name == instance.pool}
+    return Machine(found.account, _region(found), instance, kinds == {"auto_mode"})
+
+
+def _region(found: FoundCluster) -> str:
+    """A zonal GKE cluster's location is a zone, such as us-central1-a."""
+    return re.sub(r"-[a-z]$", "", found.region)
+
+
+def _id_of(node: Node) -> str:
+    return resource_id(node.provider_id) or ""
+
+
+def _described(node: Node, machine: Machine | None) -> Node:
+    if machine is None:
+        return node
+    instance = machine.instance
+    return replace(
+        node,
+        instance_type=node.instance_type or instance.instance_type,
+        zone=node.zone or instance.zone,
+        region=node.region or machine.region,
+        pool=node.pool or instance.pool,
+        capacity_type=node.capacity_type or instance.capacity_type,
+        compute=node.compute or ("auto_mode" if machine.is_auto_mode else None),
+    )
+
+
+def _register(services: Services, found: FoundCluster, at: datetime) -> Cluster:
+    """A cluster that a user deleted and that still exists comes back as a new, empty one."""
+    place = (found.provider, found.account, found.region, found.name)
+    generation = 0
+    while True:
+        cluster_id = digest(*place, str(generation))[:16]
+        new = Cluster(id=cluster_id, name=found.name, created_at=at, active=False)
+        services.clusters.add(_seen(found, at, new))
+        if cluster := services.clusters.find(cluster_id):
+            return cluster
+        generation += 1
+
+
+def _seen(found: FoundCluster, at: datetime, cluster: Cluster) -> Cluster:
+    if cluster.scanned_at and cluster.scanned_at > at:
+        return cluster
+    return replace(cluster, found=replace(found, instances=()), scanned_at=at, gone_at=None)
+
+
+def _gone(at: datetime, cluster: Cluster) -> Cluster:
+    if cluster.scanned_at and cluster.scanned_at > at:
+        return cluster
+    return replace(cluster, scanned_at=at, gone_at=cluster.gone_at or at)

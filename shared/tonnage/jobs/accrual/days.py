@@ -1,0 +1,268 @@
+"""Accruing a cluster's days: finding those it lacks, then reading, pricing and storing each."""
+
+import math
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tonnage.jobs.accounts.found_clusters import with_discovered_types
+from tonnage.jobs.accrual.stores import days_of
+from tonnage.jobs.engine.attempts import Attempt, read_shards
+from tonnage.jobs.engine.children import await_children, start_children
+from tonnage.jobs.engine.services import Services, in_parallel
+from tonnage.jobs.engine.submit import draft, submit, submit_or_join, succeeded
+from tonnage.jobs.findings import publish_findings
+from tonnage.jobs.prices.market import is_final, market_for
+from tonnage.jobs.source_access import open_source, source_fingerprint, source_of, with_source_lease
+from tonnage.model.clusters import Cluster
+from tonnage.model.days import AccruedDay, DayFacts, Terms
+from tonnage.model.errors import ConflictError, InvalidInputError
+from tonnage.model.jobs import Job
+from tonnage.model.notices import Notice
+from tonnage.model.prices import Market
+from tonnage.pricing.catalog import type_key
+from tonnage.pricing.market import as_bought
+from tonnage.render.text import counted
+from tonnage.statements.accrual import price_day
+from tonnage.statements.findings import findings_of
+from tonnage.statements.periods import DAY, MOST_DAYS, WHOLE_DAY, DayRef, Span
+
+# Enough for last month and this one.
+_FIRST_FILL: Final = 62 * DAY
+# A day that failed or had no data is tried again for this long.
+_RETRIED_FOR: Final = 14 * DAY
+# Remote write may still be delivering a day's last samples.
+_SETTLING: Final = timedelta(hours=1)
+# kube-prometheus-stack's default, for a source that does not say.
+_USUAL_RETENTION_DAYS: Final = 10
+_NOTICE: Final = 3 * DAY
+
+
+# PART: Which of a cluster's days are not accrued, and whether its source is about to forget them.
+
+
+class Standing(Struct):
+    accrued_through: date | None
+    warnings: list[Notice]
+
+
+def lacking_days(services: Services, cluster_id: str, oldest: date | None = None) -> list[date]:
+    """The days since the last, and recent holes, back to the `oldest` that the source has."""
+    days, today = days_of(services), services.now().date()
+    first, last = days.first(cluster_id), days.last(cluster_id)
+    start = today - _FIRST_FILL
+    if first and last:
+        start = max(first, min(last, today - _RETRIED_FOR))
+    span = Span(max(start, oldest or start, today - MOST_DAYS * DAY), today)
+    held = {ref.date for ref in days.within(cluster_id, span) if _is_settled(ref)}
+    return [day for day in span.dates() if day not in held]
+
+
+def standing_of(services: Services, cluster: Cluster) -> Standing:
+    """A cluster that has never been accrued has no warning: not everyone wants statements."""
+    last = days_of(services).last(cluster.id)
+    watched = last and cluster.source and not cluster.gone_at
+    notice = _expiring(services, cluster) if watched else None
+    return Standing(last, [notice] if notice else [])
+
+
+def _expiring(services: Services, cluster: Cluster) -> Notice | None:
+    known = days_of(services).retention(cluster.id)
+    retention = min(known or _USUAL_RETENTION_DAYS, 10 * MOST_DAYS)
+    oldest = services.now().date() - math.floor(retention) * DAY + DAY
+    at_risk = [day for day in lacking_days(services, cluster.id, oldest) if day < oldest + _NOTICE]
+    if not at_risk:
+        return None
+    keeps = "keeps" if known else "does not say what it keeps, which is often"
+    return Notice(
+        "days_about_to_expire",
+        f"The source {keeps} {retention:g} days, so it is about to lose "
+        f"{counted(len(at_risk), 'unaccrued day')}, from {at_risk[0]}. "
+        f"POST /v1/clusters/{cluster.id}/accruals now"
+        + ("." if cluster.accrue_daily else ", and set `accrue_daily`."),
+    )
+
+
+def _is_settled(ref: DayRef) -> bool:
+    ended = datetime.combine(ref.date + DAY, time(), UTC)
+    return ref.coverage >= WHOLE_DAY or ref.accrued_at >= ended + _SETTLING
+
+
+# PART: An accrual: one job that starts another for each day.
+
+
+def start_accrual(
+    services: Services, cluster: Cluster, span: Span | None, idempotency_key: str | None = None
+) -> Job:
+    """Without a span, the days that the cluster lacks. Days that have not ended are left out."""
+    source_of(cluster)
+    job = draft(services, "accrual", cluster.id, "plan_accrual")
+    if span is None:
+        return submit_or_join(services, job, "accrual/lacking", idempotency_key)
+    if span.start >= job.at.date():
+        message = f"{span.start} has not ended in UTC; a day is accrued once it has"
+        raise InvalidInputError("day_not_over", message)
+    subject = f"{span.start}/{span.end}"
+    job = replace(job, subject=subject)
+    return submit(services, job, fingerprint=f"accrual/{subject}", idempotency_key=idempotency_key)
+
+
+def accrue_daily(services: Services) -> None:
+    """Bring every cluster that asks for it up to date."""
+    for cluster in services.clusters.all():
+        wants = cluster.accrue_daily and cluster.source and not cluster.gone_at
+        if wants and lacking_days(services, cluster.id):
+            start_accrual(services, cluster, None)
+
+
+def plan_accrual(attempt: Attempt) -> Job:
+    services = attempt.services
+    if not attempt.job.children:
+        cluster = attempt.cluster()
+        fingerprint = source_fingerprint(cluster)
+        drafts = {
+            str(day): replace(
+                draft(services, "day_accrual", cluster.id, "accrue_day"), fingerprint=fingerprint
+            )
+            for day in _days(attempt, cluster)
+        }
+        start_children(attempt, drafts)
+    job = await_children(attempt)
+    return replace(job, warnings=_not_stored(services, job)) if job.finished else job
+
+
+def _days(attempt: Attempt, cluster: Cluster) -> list[date]:
+    from tonnage.sources.readers import history_for
+
+    services, job = attempt.services, attempt.job
+    with open_source(services, cluster) as connection:
+        reader = history_for(connection, source_of(cluster), None)
+        days_of(services).note_retention(cluster.id, reader.retention_days())
+        if job.subject is None:
+            return lacking_days(services, cluster.id, reader.oldest_day(job.at))
+    return Span(*map(date.fromisoformat, job.subject.split("/"))).until(job.at.date()).dates()
+
+
+def _not_stored(services: Services, job: Job) -> list[Notice]:
+    children = in_parallel(services.jobs.find, [child.id for child in job.children])
+    failures = [
+        Notice("day_failed", f"{child.subject} was not accrued: {child.error.message}")
+        for child in job.children
+        if child.error
+    ]
+    return failures + [notice for child in children if child for notice in child.value.warnings]
+
+
+# PART: Pricing a cluster's day at that day's rates, and storing it.
+
+
+def accrue_facts(services: Services, cluster: Cluster, facts: DayFacts, job: Job) -> Notice | None:
+    """Price and store a day, and publish its findings as `job`'s. Says why if it was not stored."""
+    if facts.date >= services.now().date():
+        raise InvalidInputError("day_not_over", f"{facts.date} has not ended in UTC")
+    if not facts.coverage:
+        return Notice("no_data", f"The source has no node data for {facts.date}.")
+    days = days_of(services)
+    kept = Notice("less_coverage", f"{facts.date} stays as it was: the source now has less of it.")
+    old = days.find(cluster.id, facts.date)
+    if old and old.coverage > facts.coverage:
+        return kept
+    found = cluster.found
+    facts = replace(
+        facts,
+        inventory=with_discovered_types(services, cluster, facts.inventory),
+        provider=found.provider if found else facts.provider,
+    )
+    day = _priced(services, cluster, facts, _terms(cluster, days.whole_if_there(old)))
+    if not days.put(day, services.now()):
+        return kept
+    # Dated by the day, so that a backfill never replaces a later day's findings.
+    day_end = datetime.combine(day.date + DAY, time(), UTC)
+    if services.clusters.find(cluster.id):
+        dated = replace(job, cluster_id=cluster.id, at=day_end)
+        publish_findings(services, dated, "volumes", findings_of(day))
+    return None
+
+
+def price_again(services: Services, cluster: Cluster, ref: DayRef) -> None:
+    """From its stored quantities. Of the cluster's present prices, it takes those it lacked."""
+    days = days_of(services)
+    old = days.whole(ref)
+    nodes = zip(old.facts.inventory.nodes, old.nodes, strict=True)
+    lacking = {
+        type_key(n.instance_type) for n, charge in nodes if charge.price.source == "unpriced"
+    }
+    added = {name: price for name, price in cluster.prices.items() if type_key(name) in lacking}
+    day = _priced(services, cluster, old.facts, replace(old.terms, prices=old.terms.prices | added))
+    if (day.nodes, day.provisional) != (old.nodes, old.provisional):
+        days.put(day, services.now(), may_replace=lambda current: current.version == ref.version)
+
+
+def _terms(cluster: Cluster, earlier: AccruedDay | None) -> Terms:
+    """What the cloud said at an earlier accrual is nearer to the day than what it says now."""
+    known = earlier.terms if earlier else Terms()
+    extended_support = known.extended_support
+    if extended_support is None and cluster.found:
+        extended_support = cluster.found.extended_support
+    return replace(
+        known,
+        policy=cluster.policy,
+        prices=cluster.prices,
+        prefer_effective_prices=cluster.prefer_effective_prices,
+        extended_support=extended_support,
+    )
+
+
+def _priced(services: Services, cluster: Cluster, facts: DayFacts, terms: Terms) -> AccruedDay:
+    remembered, prefer = Market(spot_ids=set(terms.spot_ids)), terms.prefer_effective_prices
+    nodes = [as_bought(remembered, node) for node in facts.inventory.nodes]
+    market = market_for(services, nodes, prefer_effective=prefer, day=facts.date)
+    market.effective = market.effective | terms.effective
+    market.credit_modes = market.credit_modes | terms.credit_modes
+    market.spot_ids = market.spot_ids.union(terms.spot_ids)
+    market.off_bill_ids = market.off_bill_ids.union(terms.off_bill_ids)
+    terms = replace(
+        terms,
+        effective=dict(sorted(market.effective.items())),
+        credit_modes=dict(sorted(market.credit_modes.items())),
+        spot_ids=tuple(sorted(market.spot_ids)),
+        off_bill_ids=tuple(sorted(market.off_bill_ids)),
+    )
+    day = price_day(facts, terms, cluster_id=cluster.id, cluster_name=cluster.name, market=market)
+    sources = [charge.price.source for charge in day.nodes]
+    of_cloud = [node for node, source in zip(nodes, sources, strict=True) if source != "cluster"]
+    settled = is_final(services, of_cloud, prefer_effective=prefer, day=facts.date)
+    day.provisional = "effective" in sources or not settled
+    return day
+
+
+# PART: Accruing one day: its history is read a shard at a time, then priced and stored.
+
+
+def accrue_day(attempt: Attempt) -> Job:
+    services, cluster = attempt.services, attempt.cluster()
+    if source_fingerprint(cluster) != attempt.job.fingerprint:
+        raise ConflictError("source_changed", "the source was changed meanwhile; accrue again")
+
+    def accrue() -> Job:
+        from tonnage.sources.readers import history_for
+
+        day, at = date.fromisoformat(attempt.job.subject or ""), attempt.job.at
+        with open_source(services, cluster) as connection:
+            reader = history_for(connection, source_of(cluster), None)
+            shards = read_shards(attempt, cluster.id, lambda: reader.plan(day, at), reader.read)
+        if shards is None:
+            return attempt.handed_to("accrue_day", attempt.job.progress)
+        facts = reader.assemble(*shards)
+        attempt.report(replace(attempt.job.progress, stage="pricing"))
+        return end_with_day(attempt, facts)
+
+    return with_source_lease(attempt, source_of(cluster).address, accrue)
+
+
+def end_with_day(attempt: Attempt, facts: DayFacts) -> Job:
+    """Price and store the day, whoever read it."""
+    notice = accrue_facts(attempt.services, attempt.cluster(), facts, attempt.job)
+    return replace(succeeded(attempt.services, attempt.job), warnings=[notice] if notice else [])

@@ -1,0 +1,1 @@
+"""Clusters: their settings, how their syncs are going, and deleting them."""

@@ -1,0 +1,1 @@
+"""What the server does for a collector that runs inside a cluster."""

@@ -1,0 +1,1 @@
+"""Runs any job once, however its messages arrive. It knows no feature."""

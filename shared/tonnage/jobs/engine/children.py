@@ -1,0 +1,64 @@
+"""A job that starts one child for each cluster, account or day, and waits for them all."""
+
+from collections.abc import Mapping
+from typing import Final
+
+from msgspec.structs import replace
+
+from tonnage.jobs.engine.attempts import Attempt
+from tonnage.jobs.engine.services import Services, in_parallel
+from tonnage.jobs.engine.submit import as_of_now, failed, send, succeeded
+from tonnage.model.jobs import Child, Failure, Job, Progress
+from tonnage.storage.records import digest
+
+_LONGEST_WAIT_SECONDS: Final = 15.0
+_REMOVED: Final = Failure("cluster_not_found", "its cluster was deleted")
+
+
+def start_children(attempt: Attempt, drafts: Mapping[str, Job]) -> None:
+    """Start a job for each subject. Doing it again starts none twice."""
+    services, parent = attempt.services, attempt.job
+
+    def start(subject: str) -> Child:
+        child = replace(drafts[subject], id=digest(parent.id, subject), subject=subject)
+        send(services, services.jobs.add(child))
+        return Child(child.id, subject)
+
+    attempt.save(replace(parent, children=in_parallel(start, list(drafts))))
+
+
+def keep_waiting(attempt: Attempt) -> Job | None:
+    """The job, to be queued again while a child has not ended; else `None`."""
+    services, job = attempt.services, attempt.job
+    assert job.step
+    children = in_parallel(lambda child: _refreshed(services, child), job.children)
+    done = sum(child.status in ("succeeded", "failed") for child in children)
+    attempt.save(replace(job, children=children, progress=Progress("waiting", done, len(children))))
+    if done == len(children):
+        return None
+    # Quick work is noticed quickly, and long work is not asked after every second.
+    age = (services.now() - job.at).total_seconds()
+    return attempt.handed_to(
+        job.step, attempt.job.progress, min(_LONGEST_WAIT_SECONDS, 1 + age // 5)
+    )
+
+
+def await_children(attempt: Attempt) -> Job:
+    """One child's failure stops nothing: the parent fails only when every child has."""
+    if waiting := keep_waiting(attempt):
+        return waiting
+    children = attempt.job.children
+    if children and all(child.error for child in children) and (error := children[0].error):
+        message = f"nothing succeeded; {children[0].subject}: {error.message}"
+        return failed(attempt.services, attempt.job, Failure(error.code, message))
+    return succeeded(attempt.services, attempt.job)
+
+
+def _refreshed(services: Services, child: Child) -> Child:
+    if child.status in ("succeeded", "failed"):
+        return child
+    stored = services.jobs.find(child.id)
+    if stored is None:
+        return replace(child, status="failed", error=_REMOVED)
+    job = as_of_now(services, stored.value)
+    return replace(child, status=job.status, error=job.error if job.status == "failed" else None)

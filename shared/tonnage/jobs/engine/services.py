@@ -1,0 +1,80 @@
+"""Everything outside the process that a use case may touch."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from datetime import UTC, datetime
+from math import inf
+from typing import Annotated, Final, TypeVar
+
+from msgspec import Meta, Struct
+
+from tonnage.storage.accounts import Accounts
+from tonnage.storage.clusters import Clusters, Instances, Inventories
+from tonnage.storage.jobs import Jobs
+from tonnage.storage.pages import Pages
+from tonnage.storage.ports import Blobs, Documents, Queue, Secrets
+from tonnage.storage.records import Records
+from tonnage.storage.snapshots import Snapshots
+from tonnage.storage.suppressions import Suppressions
+
+T = TypeVar("T")
+R = TypeVar("R")
+# Within the ten connections that an AWS client keeps.
+_THREADS: Final = 8
+
+
+# PART: Everything outside the process that a use case may touch.
+
+
+class Tuning(Struct, frozen=True, kw_only=True):
+    """What a host decides about how the use cases behave."""
+
+    # On one machine a source may be on that machine. In a function, loopback is its runtime.
+    allow_loopback: bool = False
+    # Whether private addresses are worth trying: in a VPC, or on a machine of the user's.
+    in_private_network: bool = False
+    # How long one worker may wait on a source. A function that is killed cannot say why.
+    source_seconds: float = inf
+    look_for_sources: bool = True
+    instance_refresh_minutes: Annotated[int, Meta(ge=5)] = 60
+    # The share of the list price that a Savings Plan is taken to pay where its rate is unknown.
+    plan_rate_fallback: Annotated[float, Meta(gt=0, le=1)] = 0.72
+
+
+class Services:
+    def __init__(
+        self,
+        documents: Documents,
+        blobs: Blobs,
+        queue: Queue,
+        secrets: Secrets,
+        tuning: Tuning,
+        now: Callable[[], datetime] = lambda: datetime.now(UTC),
+    ) -> None:
+        # For copying a store. Everything else goes through `records`.
+        self.documents = documents
+        self.blobs = blobs
+        self.queue = queue
+        self.secrets = secrets
+        self.tuning = tuning
+        self.now = now
+        self.records = Records(documents)
+        self.accounts = Accounts(self.records)
+        self.clusters = Clusters(self.records)
+        self.jobs = Jobs(self.records)
+        self.snapshots = Snapshots(self.records)
+        self.pages = Pages(self.records)
+        self.suppressions = Suppressions(self.records)
+        self.instances = Instances(blobs)
+        self.inventories = Inventories(blobs)
+
+
+# PART: Store calls that do not depend on each other.
+
+
+def in_parallel(call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    # A thread starts with no context, and would lose the correlation id.
+    context = copy_context()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(lambda item: context.copy().run(call, item), items))

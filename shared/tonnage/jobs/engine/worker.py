@@ -1,0 +1,126 @@
+"""Running a job's next step when a message names it: once, however often the message comes."""
+
+import logging
+import random
+from collections.abc import Callable
+from typing import Final
+
+from msgspec.structs import replace
+
+from tonnage.jobs.clusters.purge import purge_again_if_deleted
+from tonnage.jobs.engine.attempts import Attempt, JobTakenError, StepHandler
+from tonnage.jobs.engine.services import Services
+from tonnage.jobs.engine.submit import TIME_ALLOWED, TOPICS, as_of_now, failed, send
+from tonnage.jobs.snapshots.uploads import write_outcome
+from tonnage.jobs.steps import STEPS
+from tonnage.model.errors import InvalidUploadError, TonnageError, TransientError
+from tonnage.model.jobs import CORRELATION_ID, Failure, Job
+from tonnage.storage.ports import Topic
+
+logger = logging.getLogger(__name__)
+
+MAX_TRIES: Final = 5
+FIRST_BACKOFF_SECONDS: Final = 2.0
+# A worker that died leaves its lease behind; one that lives usually ends long before it.
+_LEASE_POLL_SECONDS: Final = 120.0
+
+OnEnd = Callable[[Job], None]
+
+
+def work(services: Services, topic: Topic, job_id: str, on_end: OnEnd | None = None) -> None:
+    """Raises `TransientError` when the message must come again, with how long to wait.
+
+    `on_end` hears of each job at most once.
+    """
+    stored = services.jobs.find(job_id)
+    if stored is None or stored.value.step is None:
+        return
+    step = stored.value.step
+    CORRELATION_ID.set(stored.value.correlation_id or job_id)
+    if TOPICS[step] != topic:
+        # The worker that handed the job on may have stopped before it could queue it.
+        send(services, stored.value)
+        return
+    started = replace(stored.value, started_at=stored.value.started_at or services.now())
+    attempt = Attempt(services, replace(stored, value=started))
+    try:
+        if not attempt.job.finished:
+            attempt.save(_advance(attempt, STEPS[step]))
+    except JobTakenError:
+        purge_again_if_deleted(services, attempt.job)
+        raise
+    if attempt.job.finished:
+        _conclude(attempt, STEPS[step])
+        if on_end:
+            on_end(attempt.job)
+    else:
+        send(services, attempt.job)
+
+
+def revive(services: Services, job_id: str) -> None:
+    """Free a job whose worker is known to be dead. The time that it lay there is not counted."""
+    stored = services.jobs.find(job_id)
+    if stored and not stored.value.finished:
+        deadline = services.now() + TIME_ALLOWED
+        services.jobs.replace(stored, replace(stored.value, lease_until=None, deadline=deadline))
+
+
+def _advance(attempt: Attempt, handler: StepHandler) -> Job:
+    services, job = attempt.services, as_of_now(attempt.services, attempt.job)
+    if job.finished:
+        return job
+    if job.lease_until and (held := (job.lease_until - services.now()).total_seconds()) > 0:
+        raise JobTakenError(min(held, _LEASE_POLL_SECONDS))
+    if job.tries >= MAX_TRIES:
+        message = f"{MAX_TRIES} workers stopped on this job, out of memory or time; see the logs"
+        return failed(services, job, Failure("worker_lost", message))
+    attempt.claim()
+    logger.info("job %s is at %s", job.id, job.step, extra=_fields(attempt.job))
+    try:
+        return handler.run(attempt)
+    except JobTakenError:
+        raise
+    except TransientError as error:
+        return _retry(attempt, error)
+    except TonnageError as error:
+        rows = error.errors if isinstance(error, InvalidUploadError) else ()
+        return failed(services, attempt.job, Failure(error.code, error.message), rows)
+    except Exception as error:
+        logger.exception("job %s failed unexpectedly", job.id, extra=_fields(job))
+        message = f"an unexpected {type(error).__name__}; the logs have the details under {job.id}"
+        return _retry(attempt, TransientError("internal_error", message))
+
+
+def _retry(attempt: Attempt, error: TransientError) -> Job:
+    """Release the job for another try, or end it if that was the last."""
+    job = attempt.job
+    if job.tries >= MAX_TRIES:
+        message = f"{error.message} (tried {MAX_TRIES} times)"
+        return failed(attempt.services, job, Failure(error.code, message))
+    attempt.save(replace(job, lease_until=None, error=Failure(error.code, error.message)))
+    backoff = FIRST_BACKOFF_SECONDS * 3 ** (job.tries - 1) * random.uniform(0.75, 1.25)
+    wait = max(backoff, error.retry_after_seconds or 0)
+    raise TransientError(error.code, error.message, wait) from error
+
+
+def _conclude(attempt: Attempt, handler: StepHandler) -> None:
+    job = attempt.job
+    logger.info("job %s %s", job.id, job.status, extra=_fields(job))
+    if job.upload:
+        write_outcome(attempt.services, job)
+    if handler.tidy:
+        handler.tidy(attempt.services, job)
+    attempt.save(replace(job, step=None))
+
+
+def _fields(job: Job) -> dict[str, object]:
+    """Never the subject or an error's message, which can hold what a user or a source wrote."""
+    return {
+        "job_id": job.id,
+        "kind": job.kind,
+        "cluster_id": job.cluster_id,
+        "step": job.step,
+        "status": job.status,
+        "attempt": job.attempt,
+        "error_code": job.error.code if job.error else None,
+    }

@@ -1,0 +1,127 @@
+"""Starting a sync, and reading its live source into an inventory a shard at a time."""
+
+from datetime import datetime
+from typing import Final
+
+from msgspec.structs import replace
+
+from tonnage.jobs.accounts.found_clusters import machines_of, with_discovered_types
+from tonnage.jobs.accounts.linking import key_of
+from tonnage.jobs.engine.attempts import Attempt, read_shards
+from tonnage.jobs.engine.services import Services, in_parallel
+from tonnage.jobs.engine.submit import draft, submit, submit_or_join
+from tonnage.jobs.source_access import open_source, source_fingerprint, source_of, with_source_lease
+from tonnage.model.clouds import resource_id
+from tonnage.model.clusters import Cluster
+from tonnage.model.discovery import NodeUsage
+from tonnage.model.errors import ConflictError, SourceError, TransientError
+from tonnage.model.inventory import Inventory, Node
+from tonnage.model.jobs import Child, Job, Progress
+from tonnage.model.notices import Notice
+from tonnage.model.units import parse_window
+from tonnage.sources.reader import Reader
+
+# What the rule for under-used nodes asks for.
+_ENOUGH_HOURS: Final = 24
+
+
+# PART: Starting syncs. Only a request does: no timer reads a cluster's present state.
+
+
+def start_sync(services: Services, cluster: Cluster, idempotency_key: str | None = None) -> Job:
+    """A sync of the same source that has not ended is joined."""
+    fingerprint = source_fingerprint(cluster)
+    job = replace(draft(services, "sync", cluster.id, "sync"), fingerprint=fingerprint)
+    return submit_or_join(services, job, f"sync/{fingerprint}", idempotency_key)
+
+
+def start_every_sync(services: Services, idempotency_key: str | None) -> Job:
+    clusters = [each for each in services.clusters.all() if each.source]
+    # The children's keys make a repeat of the request find them too.
+    key = f"all/{idempotency_key}" if idempotency_key else None
+    jobs = in_parallel(lambda cluster: start_sync(services, cluster, key), clusters)
+    parent = replace(
+        draft(services, "sync_all", None, "await_syncs"),
+        children=[Child(job.id, each.id) for job, each in zip(jobs, clusters, strict=True)],
+        progress=Progress("queued", 0, len(jobs)),
+    )
+    return submit(services, parent, fingerprint="sync_all", idempotency_key=idempotency_key)
+
+
+# PART: Nodes' usage over time from CloudWatch or Cloud Monitoring, where the source has none.
+
+
+def with_cloud_usage(
+    services: Services, cluster: Cluster, inventory: Inventory, at: datetime, window: str
+) -> Inventory:
+    """A cloud that will not answer costs a warning, never the sync."""
+    from tonnage.clouds.registry import node_usage
+
+    inventory = with_discovered_types(services, cluster, inventory)
+    unmeasured = [
+        node for node in inventory.nodes if node.cpu and (node.usage_hours or 0) < _ENOUGH_HOURS
+    ]
+    machines = machines_of(services, cluster, unmeasured)
+    account = services.accounts.find(next(iter(machines.values())).account_id) if machines else None
+    if account is None:
+        return inventory
+    start = at - parse_window(window)
+    try:
+        usage = node_usage(account, key_of(services, account), unmeasured, start, at)
+    except (SourceError, TransientError) as error:
+        message = f"Under-used nodes cannot be found without their history: {error.message}"
+        notice = Notice("cloud_usage_unavailable", message)
+        return replace(inventory, warnings=[*inventory.warnings, notice])
+    nodes = [_measured(n, usage.get(resource_id(n.provider_id) or "")) for n in inventory.nodes]
+    return replace(inventory, nodes=nodes)
+
+
+def _measured(node: Node, usage: NodeUsage | None) -> Node:
+    if usage is None or not node.cpu or usage.hours <= (node.usage_hours or 0):
+        return node
+    return replace(
+        node,
+        cpu_usage=usage.cpu_mean * node.cpu,
+        cpu_peak=usage.cpu_peak * node.cpu,
+        # The source's peak is over too short a time to stand alone.
+        memory_peak_bytes=usage.memory_peak_bytes
+        and max(usage.memory_peak_bytes, node.memory_peak_bytes or 0),
+        usage_hours=usage.hours,
+        usage_source=usage.source,
+    )
+
+
+# PART: Reading a live source into an inventory, a shard at a time.
+
+
+def read_source(attempt: Attempt) -> Job:
+    cluster = attempt.cluster()
+    if source_fingerprint(cluster) != attempt.job.fingerprint:
+        raise ConflictError("source_changed", "the source was changed meanwhile; sync again")
+
+    def read() -> Job:
+        from tonnage.sources.readers import reader_for
+
+        with open_source(attempt.services, cluster) as connection:
+            return _read(
+                attempt, cluster, reader_for(connection, source_of(cluster), attempt.job.at)
+            )
+
+    return with_source_lease(attempt, source_of(cluster).address, read)
+
+
+def tidy(services: Services, job: Job) -> None:
+    assert job.cluster_id
+    services.inventories.remove(job.cluster_id, job.id)
+
+
+def _read(attempt: Attempt, cluster: Cluster, reader: Reader) -> Job:
+    services, job_id = attempt.services, attempt.job.id
+    shards = read_shards(attempt, cluster.id, reader.plan, reader.read)
+    if shards is None:
+        return attempt.handed_to("sync", attempt.job.progress)
+    inventory, window = reader.assemble(*shards), source_of(cluster).window
+    inventory = with_cloud_usage(services, cluster, inventory, attempt.job.at, window)
+    attempt.report(attempt.job.progress)
+    services.inventories.put(cluster.id, job_id, inventory)
+    return attempt.handed_to("allocate", replace(attempt.job.progress, stage="allocating"))

@@ -1,0 +1,1 @@
+"""Statements from stored days: reading, exporting and closing them."""

@@ -1,0 +1,181 @@
+"""A statement as a file: made at once if that is quick, else by a job, into the blob store."""
+
+import gzip
+import io
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tonnage.jobs.accrual.stores import days_of, roll_ups_of
+from tonnage.jobs.engine.attempts import Attempt
+from tonnage.jobs.engine.services import Services, in_parallel
+from tonnage.jobs.engine.submit import draft, submit_or_join, succeeded
+from tonnage.jobs.findings import list_findings
+from tonnage.jobs.snapshots.exports import CSV
+from tonnage.model.errors import NotFoundError, TooLargeError
+from tonnage.model.findings import Finding
+from tonnage.model.jobs import Job
+from tonnage.model.snapshots import TABLES
+from tonnage.model.statement import StatementCluster, StatementFormat
+from tonnage.render.html.pages import HTML
+from tonnage.render.html.savings import FINDINGS_WEIGHED, with_rightsizing
+from tonnage.statements.document import Basis, build_statement
+from tonnage.statements.periods import DayRef, Period
+from tonnage.storage.layout import TEMPORARY
+from tonnage.storage.records import digest, pack, unpack
+
+_RIGHTSIZING: Final = next(table for table in TABLES if table.name == "rightsizing")
+# More than a report spells out, since some may be suppressed.
+_COMMANDS_OF_A_CLUSTER: Final = 100
+# What a request may take on, to end well within API Gateway's 30 seconds. Groupings with many rows
+# cost more for each payer.
+QUICK_DAYS: Final = 2600
+QUICK_PAYERS: Final = {"workload": 500_000, "label": 1_000_000}
+QUICK_PAYERS_OTHERWISE: Final = 5_200_000
+QUICK_FOCUS_DAYS: Final = 200
+QUICK_FOCUS_SHARES: Final = 50_000
+# A worker holds the file in memory, and must end within its eight minutes.
+GZIP_FOCUS_SHARES: Final = 100_000
+MOST_FOCUS_SHARES: Final = 3_000_000
+_TYPES: Final = {"json": "application/json", "csv": CSV, "focus": CSV, "html": HTML}
+_SUFFIXES: Final = {"json": ".json", "csv": ".csv", "focus": "-focus.csv", "html": ".html"}
+
+
+# PART: What a statement's clusters could save today, for its report.
+
+
+def savings_in(
+    services: Services, clusters: Sequence[StatementCluster]
+) -> tuple[Sequence[Finding], dict[str, str]]:
+    """The findings, and commands by the finding's id."""
+    ids = {cluster.id for cluster in clusters}
+    only = next(iter(ids)) if len(ids) == 1 else None
+    if only and not services.clusters.find(only):
+        return [], {}
+    listed, _ = list_findings(services, limit=FINDINGS_WEIGHED, cluster=only)
+    found = [finding for finding in listed if finding.cluster_id in ids]
+
+    def commands_of(cluster_id: str) -> dict[str, str]:
+        manifest = services.snapshots.latest(cluster_id)
+        if manifest is None:
+            return {}
+        page = services.pages.read(manifest.pages, _RIGHTSIZING, None, 0, _COMMANDS_OF_A_CLUSTER)
+        return with_rightsizing((), page.rows, cluster_id)[1]
+
+    commands = in_parallel(commands_of, list({f.cluster_id for f in found if f.cluster_id}))
+    return found, {key: command for some in commands for key, command in some.items()}
+
+
+# PART: A statement as a file: made at once if that is quick, else by a job, into the blob store.
+
+
+class Order(Struct, frozen=True):
+    basis: Basis
+    by: str
+    format: StatementFormat
+
+    @property
+    def is_quick(self) -> bool:
+        if self.format == "focus":
+            few_days = len(self.basis.period.days) <= QUICK_FOCUS_DAYS
+            return few_days and self.shares <= QUICK_FOCUS_SHARES
+        days = self._days_read()
+        most = QUICK_PAYERS.get(self.by.partition(":")[0], QUICK_PAYERS_OTHERWISE)
+        return len(days) <= QUICK_DAYS and sum(day.payers for day in days) <= most
+
+    @property
+    def shares(self) -> int:
+        return sum(day.shares for day in self.basis.period.days)
+
+    @property
+    def is_gzipped(self) -> bool:
+        return self.format == "focus" and self.shares > GZIP_FOCUS_SHARES
+
+    @property
+    def content_type(self) -> str:
+        return "application/gzip" if self.is_gzipped else _TYPES[self.format]
+
+    @property
+    def filename(self) -> str:
+        start, end = self.basis.period.span
+        return f"statement-{start}-{end}{_SUFFIXES[self.format]}{'.gz' * self.is_gzipped}"
+
+    @property
+    def folder(self) -> str:
+        """Named by all that decides the file, so that one made earlier is never out of date."""
+        return f"{TEMPORARY}statements/{digest(msgspec.json.encode(self).decode())}/"
+
+    def _days_read(self) -> list[DayRef]:
+        basis = self.basis
+        periods = (basis.period, basis.previous, basis.corrects[1] if basis.corrects else None)
+        return [day for period in periods if period for day in period.days]
+
+
+def render(services: Services, order: Order) -> bytes:
+    if order.format == "focus":
+        chunks = _focus(services, order.basis.period)
+        return _gzipped(chunks) if order.is_gzipped else b"".join(chunks)
+    statement = build_statement(order.basis, order.by, roll_ups_of(services))
+    if order.format == "json":
+        return msgspec.json.encode(statement)
+    if order.format == "csv":
+        from tonnage.render.csv import render_statement_csv
+
+        return render_statement_csv(statement)
+    from tonnage.render.html.statement import render_statement_html
+
+    # Savings are today's, and a closed month's report must not change.
+    if statement.closed:
+        return render_statement_html(statement)
+    return render_statement_html(statement, *savings_in(services, statement.clusters))
+
+
+def built_or_started(services: Services, order: Order) -> str | Job:
+    """The key of the file if a job has made it, else the job that is making it."""
+    if order.format == "focus" and order.shares > MOST_FOCUS_SHARES:
+        raise TooLargeError(
+            "export_too_large",
+            f"this export has {order.shares:,} shares, and a file holds {MOST_FOCUS_SHARES:,}; "
+            "ask for fewer days, or for one `cluster` at a time",
+        )
+    folder = order.folder
+    if (key := folder + order.filename) in services.blobs.keys(folder):
+        return key
+    services.blobs.put(f"{folder}order", pack(order), "application/gzip")
+    job = replace(draft(services, "export", None, "export"), subject=folder)
+    return submit_or_join(services, job, f"export/{folder}", None)
+
+
+def build_export(attempt: Attempt) -> Job:
+    services, folder = attempt.services, attempt.job.subject
+    data = services.blobs.get(key := f"{folder}order")
+    if data is None:
+        raise NotFoundError("export_expired", "this export is over a day old; ask for it again")
+    order = unpack(data, Order, key)
+    services.blobs.put(f"{folder}{order.filename}", render(services, order), order.content_type)
+    return succeeded(services, attempt.job)
+
+
+def _focus(services: Services, period: Period) -> Iterator[bytes]:
+    """Each closed month has rules of its own, and the file has one header."""
+    from tonnage.render.focus import focus_chunks
+
+    yield from focus_chunks((), ())
+    for part in period.parts:
+        days = (
+            replace(days_of(services).whole(ref), cluster_name=cluster.name)
+            for cluster in part.clusters
+            for ref in cluster.days
+        )
+        yield from islice(focus_chunks(days, part.rules), 1, None)
+
+
+def _gzipped(chunks: Iterator[bytes]) -> bytes:
+    packed = io.BytesIO()
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=3, mtime=0) as file:
+        file.writelines(chunks)
+    return packed.getvalue()

@@ -1,1 +1,0 @@
-"""A GPU scan for people to read."""

@@ -1,0 +1,214 @@
+"""Costs, findings, clusters and GPU scans as Slack messages. Each says how old its data is."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, time, timedelta
+from typing import Final
+
+from tonnage.model.clusters import Cluster
+from tonnage.model.gpu_report import GpuEntry, GpuReport
+from tonnage.model.result import NamespaceRow, Totals, WorkloadRow
+from tonnage.model.snapshots import ListedFinding, Snapshot
+from tonnage.model.statement import Statement, StatementRow
+from tonnage.render.gpu_wording import (
+    amount,
+    cost_of,
+    gpus,
+    headline,
+    listings,
+    price_sources,
+    total_cost,
+)
+from tonnage.render.slack.blocks import Message, age, as_of, code, escaped, message
+from tonnage.render.text import counted, money, percent
+
+_INACTIVE: Final = "This cluster is inactive, so it has no findings. Activate it to see them."
+_OVERLAP: Final = "Savings of different kinds overlap; do not add them up."
+_WARNINGS_SHOWN: Final = 3
+_DAY: Final = timedelta(days=1)
+_DOUBTS: Final = ("missing_days", "coverage_gaps", "counted_twice", "provisional_prices")
+_FINDINGS_SHOWN: Final = 10
+
+
+# PART: Costs, findings and clusters as Slack messages. Each says how old its data is.
+
+
+def cluster_cost(
+    cluster: Cluster,
+    snapshot: Snapshot,
+    previous: Snapshot | None,
+    namespaces: Sequence[NamespaceRow],
+    savings: Sequence[ListedFinding],
+    now: datetime,
+) -> Message:
+    head = [f"{code(cluster.name)}: *{_total(snapshot.totals)}*", *_change(snapshot, previous, now)]
+    top = [f"• {code(row.name)}  {_amount(row)}" for row in namespaces]
+    advice = [_finding(each, with_cluster=False) for each in savings]
+    sections = [
+        head,
+        _titled("Top namespaces", top),
+        _titled("Top savings", advice) if cluster.active else [_INACTIVE],
+        _warnings(snapshot),
+    ]
+    return message(sections, _footer(snapshot, now))
+
+
+def namespace_cost(
+    cluster: Cluster,
+    snapshot: Snapshot,
+    namespace: NamespaceRow,
+    workloads: Sequence[WorkloadRow],
+    now: datetime,
+) -> Message:
+    head = [f"{code(namespace.name)} in {code(cluster.name)}: *{_amount(namespace)}*"]
+    size = f"{counted(namespace.workloads, 'workload')}, {counted(namespace.pods, 'pod')}"
+    used = namespace.efficiency
+    head.append(size if used is None else f"{size}, using {percent(used)} of their requests")
+    top = [f"• {code(f'{row.kind}/{row.name}')}  {_amount(row)}" for row in workloads]
+    sections = [head, _titled("Top workloads", top), _warnings(snapshot)]
+    return message(sections, _footer(snapshot, now))
+
+
+def findings(
+    cluster: Cluster | None,
+    found: Sequence[ListedFinding],
+    more: bool,
+    snapshot_times: Sequence[datetime],
+    now: datetime,
+) -> Message:
+    if cluster and not cluster.active:
+        return message([[_INACTIVE]])
+    times = [*snapshot_times, *(finding.at for finding in found)]
+    if not times:
+        return message([["There is no snapshot of an active cluster to find savings in yet."]])
+    where = f" in {code(cluster.name)}" if cluster else ""
+    lines = [_finding(each, with_cluster=cluster is None) for each in found]
+    head = f"*Largest savings*{where}" if lines else f"No findings{where}."
+    tail = ["There are more at GET /v1/findings."] if more else []
+    footer = as_of(min(times), now) + (" at the oldest" if len(set(times)) > 1 else "")
+    return message([[head, *lines, *tail]], f"{footer}. {_OVERLAP}" if lines else footer)
+
+
+def clusters(listed: Sequence[tuple[Cluster, Snapshot | None]], now: datetime) -> Message:
+    lines = []
+    for cluster, latest in sorted(listed, key=lambda pair: -pair[1].totals.cost if pair[1] else 1):
+        cost = (
+            f"{_total(latest.totals)}, synced {age(latest.at, now)}" if latest else "never synced"
+        )
+        state = " (gone)" if cluster.gone_at else "" if cluster.active else " (inactive)"
+        lines.append(f"• {code(cluster.name)}{state}  {cost}")
+    return message([[f"*{counted(len(listed), 'cluster')}*", *lines]])
+
+
+def _titled(title: str, lines: Sequence[str]) -> list[str]:
+    return [f"*{title}*", *lines] if lines else []
+
+
+def _total(totals: Totals) -> str:
+    if not totals.priced:
+        return "not priced"
+    return f"{'' if totals.complete else 'at least '}{money(totals.cost)} a month"
+
+
+def _amount(row: NamespaceRow | WorkloadRow) -> str:
+    if row.complete:
+        return f"{money(row.cost)} a month"
+    return f"{money(row.cost)} a month (partial)" if row.cost else "not priced"
+
+
+def _change(snapshot: Snapshot, previous: Snapshot | None, now: datetime) -> Iterator[str]:
+    if previous is None:
+        yield "This is its first snapshot."
+    elif not (snapshot.totals.complete and previous.totals.complete):
+        yield "No change is shown, because this snapshot or the last has nodes without a price."
+    else:
+        since = f"since the last snapshot, {age(previous.at, now)}"
+        change = round(snapshot.totals.cost - previous.totals.cost, 2)
+        direction = "Up" if change > 0 else "Down"
+        yield f"{direction} {money(abs(change))} {since}." if change else f"No change {since}."
+
+
+def _finding(finding: ListedFinding, *, with_cluster: bool) -> str:
+    saving = finding.monthly_saving
+    amount = f"*{money(saving)} a month*  " if saving is not None else ""
+    place = [finding.cluster_name if with_cluster else None, finding.namespace, finding.name]
+    return f"• {amount}{code('/'.join(filter(None, place)))}  {escaped(finding.summary, 300)}"
+
+
+def _warnings(snapshot: Snapshot) -> list[str]:
+    lines = [f":warning: {escaped(w.message, 400)}" for w in snapshot.warnings[:_WARNINGS_SHOWN]]
+    hidden = len(snapshot.warnings) - len(lines)
+    return [*lines, f"The snapshot has {counted(hidden, 'more warning')}."] if hidden else lines
+
+
+def _footer(snapshot: Snapshot, now: datetime) -> str:
+    sources = [name for name in snapshot.totals.cost_by_price_source if name != "unpriced"]
+    prices = f" Prices: {', '.join(sources)}." if sources else ""
+    return f"{as_of(snapshot.at, now)}. Method: {snapshot.method}.{prices}"
+
+
+# PART: What a team has cost this month, as a Slack message.
+
+
+def team_cost(team: str, statement: Statement, now: datetime) -> Message:
+    """`statement` is by team, and has data for at least one day."""
+    row = next((row for row in statement.rows if row.name == team), None)
+    cost = ("" if statement.totals.complete else "at least ") + money(row.cost if row else 0)
+    clusters = counted(sum(each.cost is not None for each in statement.clusters), "cluster")
+    head = f"{code(team)}: *{cost}* from {statement.start} to {statement.end - _DAY}, of {clusters}"
+    doubts = [escaped(each.message, 300) for each in statement.warnings if each.code in _DOUBTS]
+    if not statement.totals.complete and not statement.missing and not statement.gaps:
+        doubts.append("Some of what ran has no price.")
+    newest = max(day.date for day in statement.days if day.cost is not None)
+    return message(
+        [[head, *(_details(row, statement) if row else ())], doubts],
+        as_of(datetime.combine(newest + _DAY, time(), UTC), now),
+    )
+
+
+def _details(row: StatementRow, statement: Statement) -> Iterator[str]:
+    parts = {
+        "compute": row.direct_cost,
+        "overhead": row.overhead_cost,
+        "storage": row.storage_cost,
+        "load balancers": row.load_balancer_cost,
+    }
+    yield ", ".join(f"{money(cost)} {name}" for name, cost in parts.items() if cost) or "No cost"
+    previous = statement.previous
+    if previous and previous.complete and statement.totals.complete and row.change is not None:
+        trend = f"{'Up' if row.change > 0 else 'Down'} {money(abs(row.change))}"
+        yield f"{trend if row.change else 'No change'} on {previous.start} to {previous.end - _DAY}"
+
+
+# PART: A GPU scan as a Slack message.
+
+
+def gpu_scan(
+    cluster_name: str, report: GpuReport, now: datetime, no_newer: str | None = None
+) -> Message:
+    """Commands are left out: nobody should run one without the evidence and its risk."""
+    census = report.census
+    head = [
+        f"{code(cluster_name)}: *{headline(report)}*",
+        f"{amount(census.analysed)} of {gpus(census.observed)} analysed",
+    ]
+    if no_newer:
+        head.append(f":warning: No new scan could start: {escaped(no_newer, 400)}")
+    found = [_gpu_finding(entry) for entry in report.findings[:_FINDINGS_SHOWN]]
+    if (unlisted := len(report.findings) - len(found)) > 0:
+        found.append(f"And {unlisted:,} more.")
+    others = [
+        f"{listing.title}: {len(listing.entries):,}, {total_cost(listing.entries)}"
+        for listing in listings(report)
+        if listing.entries is not report.findings
+    ]
+    warnings = [f":warning: {escaped(notice.message, 400)}" for notice in report.warnings]
+    footer = f"{as_of(report.at, now)}."
+    if sources := price_sources(report.findings):
+        footer += f" Costs are for the unused hours, at {'; '.join(sources)}."
+    return message([head, found, others, warnings], footer)
+
+
+def _gpu_finding(entry: GpuEntry) -> str:
+    summary = escaped(entry.evidence.summary, 300)
+    owner = f"Owner {code(entry.owner)}, {entry.confidence} confidence"
+    return f"• *{cost_of(entry)}*  {summary}. {owner}"

@@ -1,0 +1,103 @@
+"""A statement, laid out for a terminal."""
+
+import math
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Final
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from tonnage.model.statement import Statement, StatementRow
+from tonnage.render.terminal.layout import Column, FittedTable, hanging, heading, more, plain
+from tonnage.render.text import money, percent
+
+_NO_DATA: Final = "no data"
+_DAYS_SHOWN: Final = 31
+_DAY: Final = timedelta(days=1)
+
+
+def render_statement(statement: Statement, *, title: str, top: int) -> Iterator[RenderableType]:
+    totals = statement.totals
+    has_data = any(day.cost is not None for day in statement.days)
+    total = ("" if totals.complete else "at least ") + money(totals.cost)
+    yield Text.assemble(
+        plain(f"{title}, {statement.start} to {statement.end - _DAY}: ", "bold"),
+        (total if has_data else _NO_DATA, "bold green" if totals.complete else "bold yellow"),
+    )
+    yield hanging(list(_facts(statement)), "dim")
+    if has_data:
+        yield _rows(statement, top)
+        yield _days(statement)
+    if statement.unowned:
+        yield _unowned(statement, top)
+    yield heading("Warnings")
+    yield hanging([("!", notice.message) for notice in statement.warnings], "bold yellow")
+
+
+def _facts(statement: Statement) -> Iterator[tuple[str, str]]:
+    totals, previous = statement.totals, statement.previous
+    state = "complete" if totals.complete else "incomplete"
+    yield "Coverage", f"{_coverage(totals.coverage)}, {state}"
+    for label, costs in (("For", totals.cost_by_category), ("Prices", totals.cost_by_price_source)):
+        if parts := [f"{money(c)} {name.replace('_', ' ')}" for name, c in costs.items() if c]:
+            yield label, ", ".join(parts)
+    if previous:
+        yield "Change", f"{_change(totals.change)} on {previous.start} to {previous.end - _DAY}"
+
+
+def _rows(statement: Statement, top: int) -> RenderableType:
+    totals, rows = statement.totals, statement.rows
+    columns = [
+        Column(statement.by[0].upper() + statement.by[1:], is_text=True),
+        *(Column(name, drop=2) for name in ("Direct", "Overhead", "Storage", "Balancers")),
+        Column("Cost", style="bold"),
+        Column("Change", drop=1),
+        Column("CPU used", drop=3),
+        Column("Memory used", drop=3),
+    ]
+    below = {
+        f"({len(rows) - top:,} more)": math.fsum(row.cost for row in rows[top:]),
+        "(idle)": totals.idle_cost,
+        "(unallocated)": totals.unallocated_cost,
+    }
+    rest = [[name, *[""] * 4, money(cost), *[""] * 3] for name, cost in below.items() if cost]
+    return FittedTable("Cost", columns, [*map(_cells, rows[:top]), *rest])
+
+
+def _cells(row: StatementRow) -> list[str]:
+    costs = (row.direct_cost, row.overhead_cost, row.storage_cost, row.load_balancer_cost, row.cost)
+    used = (row.usage.cpu_efficiency, row.usage.memory_efficiency)
+    return [row.name, *map(money, costs), _change(row.change), *map(percent, used)]
+
+
+def _days(statement: Statement) -> RenderableType:
+    columns = [
+        Column("Day", is_text=True),
+        Column("Coverage", drop=1),
+        Column("Cost", style="bold"),
+    ]
+    rows = [
+        [str(day.date), _coverage(day.coverage), _NO_DATA if day.cost is None else money(day.cost)]
+        for day in statement.days[:_DAYS_SHOWN]
+    ]
+    return FittedTable("Days", columns, rows, more(statement.days, _DAYS_SHOWN))
+
+
+def _unowned(statement: Statement, top: int) -> RenderableType:
+    columns = [
+        Column("Namespace", is_text=True),
+        Column("Cost", style="bold"),
+        Column("Costliest", drop=1, is_text=True),
+    ]
+    rows = [[each.namespace, money(each.cost), each.workloads[0]] for each in statement.unowned]
+    return FittedTable("Unowned", columns, rows[:top], more(rows, top))
+
+
+def _change(dollars: float | None) -> str:
+    return "-" if dollars is None else ("+" if dollars > 0 else "") + money(dollars)
+
+
+def _coverage(share: float) -> str:
+    """Rounded down, so that a gap never reads as 100%."""
+    return f"{math.floor(round(share * 1000, 6)) / 10:g}%"

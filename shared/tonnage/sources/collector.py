@@ -1,0 +1,115 @@
+"""Reading a collector's payload, which is trusted no more than any other upload."""
+
+from collections.abc import Iterator
+from datetime import UTC
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from tonnage.model.collected import COLLECTOR_FORMAT, Collected, CollectedDay, CollectedGpus
+from tonnage.model.errors import InvalidInputError, TooLargeError
+from tonnage.model.inventory import Inventory, Node
+from tonnage.model.units import HOURS_PER_MONTH, parse_window
+from tonnage.sources.upload.limits import MAX_CELL_BYTES, MAX_NODES, MAX_ROWS
+from tonnage.sources.upload.reader import decompress
+
+# Far above any real quantity, and low enough that sums of millions stay finite.
+_LARGEST_NUMBER: Final = 1e18
+_HOURS_SLACK: Final = 1e-6
+
+
+class _Header(Struct):
+    collector_format: int
+
+
+def read_collected(data: bytes) -> Collected:
+    try:
+        text = decompress(data)
+        found = msgspec.json.decode(text, type=_Header).collector_format
+        if found > COLLECTOR_FORMAT:
+            raise newer_collector(found, COLLECTOR_FORMAT)
+        payload: Collected = msgspec.json.decode(text, type=Collected)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise _damaged(str(error)[:300]) from error
+    if payload.at.tzinfo is None:
+        raise _damaged("`at` has no time zone")
+    if fault := next(_faults(payload), None):
+        raise _damaged(fault)
+    return payload
+
+
+def newer_collector(found: int, newest: int) -> InvalidInputError:
+    return InvalidInputError(
+        "collector_too_new",
+        f"the collector sends format {found}, and the server reads up to {newest}; "
+        "upgrade the server, or run the collector of the server's release",
+    )
+
+
+def _damaged(fault: str) -> InvalidInputError:
+    message = f"the collector's payload is damaged ({fault}); run the collector again"
+    return InvalidInputError("invalid_payload", message)
+
+
+def _faults(payload: Collected) -> Iterator[str]:
+    # The types of a scan's facts hold their own numbers in range.
+    yield from _values(payload.gpus.nodes if isinstance(payload, CollectedGpus) else payload)
+    if isinstance(payload, CollectedGpus):
+        yield from _nodes(payload.gpus.nodes)
+        if payload.gpus.at != payload.at:
+            yield "it is for two different moments"
+    elif isinstance(payload, CollectedDay):
+        day = payload.day
+        yield from _inventory(day.inventory, 0, 24)
+        if day.date >= payload.at.astimezone(UTC).date():
+            yield "its day had not ended"
+        mounts = (mount for volume in day.volumes for mount in volume.mounts)
+        if any(mount.workload >= len(day.inventory.workloads) for mount in mounts):
+            yield "a volume is mounted by a workload that is not listed"
+    else:
+        parse_window(payload.window)
+        yield from _inventory(payload.inventory, HOURS_PER_MONTH, HOURS_PER_MONTH)
+
+
+def _inventory(inventory: Inventory, least_hours: float, most_hours: float) -> Iterator[str]:
+    nodes, workloads, placements = inventory.nodes, inventory.workloads, inventory.placements
+    if len(nodes) > MAX_NODES or max(len(workloads), len(placements)) > MAX_ROWS:
+        message = f"an upload has at most {MAX_NODES:,} nodes and {MAX_ROWS:,} rows"
+        raise TooLargeError("upload_too_large", message)
+    yield from _nodes(nodes)
+    if inventory.origin == "upload":
+        yield "it does not come from a live source"
+    if len({(each.namespace, each.kind, each.name) for each in workloads}) < len(workloads):
+        yield "a workload is listed twice"
+    if any(each.workload >= len(workloads) for each in placements):
+        yield "a pod belongs to a workload that is not listed"
+    if any(each.node is not None and each.node >= len(nodes) for each in placements):
+        yield "a pod is on a node that is not listed"
+    hours = {node.hours for node in nodes} | {each.hours for each in placements}
+    if any(not least_hours <= each <= most_hours + _HOURS_SLACK for each in hours):
+        yield f"a node or a pod has more than {most_hours:g} hours, or fewer than {least_hours:g}"
+
+
+def _nodes(nodes: list[Node]) -> Iterator[str]:
+    if any(node.hourly_cost is not None for node in nodes):
+        yield "it sets a node's price, which is for the server to do"
+
+
+def _values(root: object) -> Iterator[str]:
+    """No fact is negative, and none is longer than an upload's cell."""
+    waiting = [root]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, int | float):
+            if not 0 <= value <= _LARGEST_NUMBER:
+                yield f"it has the impossible number {value}"
+        elif isinstance(value, str):
+            if len(value) > MAX_CELL_BYTES:
+                yield f"it has a text of over {MAX_CELL_BYTES:,} characters"
+        elif isinstance(value, Struct):
+            waiting += msgspec.structs.astuple(value)
+        elif isinstance(value, dict):
+            waiting += [*value, *value.values()]
+        elif isinstance(value, list | tuple):
+            waiting += value

@@ -1,1 +1,0 @@
-"""Reaching metrics that have no address outside their cluster."""

@@ -1,0 +1,111 @@
+import csv
+import io
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+
+from tests.support.cluster import Cluster, Container
+from tests.support.days import costs
+from tests.support.prometheus import running
+
+SECOND = ("--from", "2026-03-02", "--to", "2026-03-03")
+
+
+@pytest.fixture
+def statement(tonnage, history):
+    return lambda *arguments: tonnage("statement", "--prometheus", history, *arguments)
+
+
+@pytest.fixture
+def teams(tmp_path):
+    path = tmp_path / "teams.json"
+    path.write_text('{"rules": [{"team_from_label": "team"}, {"team": "x", "namespace": "data"}]}')
+    return path
+
+
+def test_a_statement_by_team_has_each_teams_cost_and_change(statement, teams):
+    prices = ("--price", "m5.xlarge=1", "--price", "m5.large=0.6")
+    run = statement(*SECOND, *prices, "--by", "team", "--teams", teams, "-o", "json")
+    document = json.loads(run.out)
+    # Nodes cost 30, so the control plane adds 8%. It added 10% the day before, without the Job.
+    assert costs(document) == {"x": 19.63, "retail": 6.48, "unowned": 6.48}
+    assert costs(document, "change") == {"x": -0.36, "retail": -0.12, "unowned": 6.48}
+    assert [(each["namespace"], each["workloads"]) for each in document["unowned"]] == [
+        ("batch", ["Job/etl"])
+    ]
+
+
+def test_the_capacity_method_shows_what_nobody_held(statement):
+    choices = ("--method", "capacity", "--overhead", "separate", "--no-compare", "-o", "json")
+    totals = json.loads(statement(*SECOND, *choices).out)["totals"]
+    # The Job holds 9 + 2 of the m5.large's 18 + 8 by weight.
+    assert (totals["idle_cost"], totals["unallocated_cost"]) == (round(0.96 * 15 / 26, 2), 2.40)
+    assert totals["previous_cost"] is None
+    shared = json.loads(statement(*SECOND, *choices, "--idle", "share").out)["totals"]
+    assert (shared["idle_cost"], shared["cost"]) == (0, 8.16)
+
+
+def test_the_table_says_what_is_missing(statement):
+    out = statement("--from", "2026-03-03", "--to", "2026-03-04").out
+    for part in ("at least $5.40", "75%, incomplete", "Network transfer"):
+        assert part in out
+
+
+def test_the_exports_have_the_statements_total(statement):
+    focus = csv.DictReader(io.StringIO(statement(*SECOND, "-o", "focus").out))
+    assert sum(Decimal(row["BilledCost"]) for row in focus) == Decimal("8.16")
+    rows = csv.DictReader(io.StringIO(statement(*SECOND, "-o", "csv").out))
+    assert sum(Decimal(row["cost"]) for row in rows) == Decimal("8.16")
+    page = statement(*SECOND, "-o", "html").out
+    assert "$8.16" in page
+    assert "kubectl" in page
+
+
+def test_an_incomplete_export_says_so_on_standard_error(statement):
+    run = statement("--from", "2026-03-03", "--to", "2026-03-04", "-o", "focus")
+    assert (run.status, "incomplete" in run.err) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("--from", "March", "--to", "2026-03-03"), "not a date"),
+        (("--from", "2026-03-03", "--to", "2026-03-03"), "exclusive"),
+        ((*SECOND, "--at", "2026-03-02T12:00:00Z"), "has not ended"),
+        ((*SECOND, "--by", "pod"), "label:KEY"),
+        ((*SECOND, "--by", "team"), "--teams FILE"),
+        ((*SECOND, "--teams", __file__), "not team rules"),
+    ],
+)
+def test_a_bad_argument_names_its_fault(statement, arguments, cause):
+    run = statement(*arguments)
+    assert (run.status, run.out, cause in run.err) == (2, "", True)
+
+
+def test_doctor_reports_retention_and_the_allow_list_entry_that_a_rule_needs(
+    tonnage, history, tmp_path
+):
+    path = tmp_path / "teams.json"
+    rules = [{"team_from_label": "team"}, {"team": "x", "labels": {"a.io/costCenter": "7"}}]
+    path.write_text(json.dumps({"rules": rules}))
+    choices = ("--teams", path, "--at", "2026-03-04T00:00:00Z", "-o", "json")
+    checks = json.loads(tonnage("doctor", "--prometheus", history, *choices).out)["checks"]
+
+    assert "The source keeps 36,500 days" in [check["detail"] for check in checks]
+    [lacking] = [check for check in checks if "a.io/costCenter" in check["name"]]
+    assert "pods=[a.io/costCenter]" in lacking["fix"]
+    assert [check["status"] for check in checks if "team" in check["name"]] == ["ok"]
+
+
+def test_a_day_that_cannot_be_read_is_missing_unless_none_can(tonnage):
+    cluster = Cluster(datetime(2026, 3, 3, tzinfo=UTC).timestamp(), hours=48)
+    cluster.node("a")
+    cluster.deployment("shop", "web", ["a"], Container(), life=(24, 0))
+    with running("prometheus", cluster.series) as url:
+        since = ("statement", "--prometheus", url, "-o", "json", "--from", "2026-03-01", "--to")
+        both, first = tonnage(*since, "2026-03-03"), tonnage(*since, "2026-03-02")
+    assert [day["cost"] for day in json.loads(both.out)["days"]] == [None, 4.61]
+    assert "2026-03-01 is left out" in both.err
+    assert (first.status, "pod" in first.err) == (2, True)

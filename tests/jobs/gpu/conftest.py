@@ -1,0 +1,1 @@
+from tests.cli.gpu.conftest import altered, demo  # noqa: F401

@@ -1,0 +1,134 @@
+import csv
+import io
+
+import pytest
+
+from tests.render import month
+from tests.render.day import FIRST, small_day
+from tests.support.browser import chromium
+from tests.support.prometheus import require
+from tests.support.server import running_server
+from tonnage.model.findings import Finding
+from tonnage.render.html.snapshot import render_snapshot_html
+from tonnage.render.html.statement import render_statement_html
+
+HOSTILE = "</style></title>\"'><img src=x onerror=alert(1)><script>alert(1)</script>"
+LONG = "w" * 253
+# Everything that sticks out of the page, or has to be scrolled sideways.
+OVERFLOWING = """[...document.querySelectorAll('html, body *')].filter(each => {
+    const box = each.getBoundingClientRect();
+    const scrolls = each.matches('html, .table, pre') && each.scrollWidth > each.clientWidth;
+    return scrolls || box.left < 0 || box.right > innerWidth;
+}).map(each => each.outerHTML.slice(0, 120))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require("chromium")
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    days = month.example_days(month.days_from(FIRST, 6), {3: 0, 4: 0.5}, "capacity")
+    saving = Finding(
+        id="f", kind="idle_node", namespace=HOSTILE, name=LONG, summary=HOSTILE, monthly_saving=1e6
+    )
+    costly = [
+        small_day(day, shop=name, cluster=HOSTILE, price=9_000)
+        for day, name in zip(
+            month.days_from(month.MAY.end, 2).dates(), (HOSTILE, LONG), strict=True
+        )
+    ]
+    costly.append(small_day(month.MAY.start))
+    pages = {
+        "snapshot": render_snapshot_html(month.snapshot(), "shop-eks"),
+        "statement": render_statement_html(
+            month.statement_of(days, month.JUNE), month.snapshot().findings
+        ),
+        "year": render_statement_html(
+            month.statement_of(
+                days, month.days_from(month.MAY.start.replace(year=2025, month=6, day=5), 366)
+            )
+        ),
+        "hostile": render_statement_html(
+            month.statement_of(costly, month.JUNE, "workload"), [saving], {"f": HOSTILE + LONG}
+        ),
+    }
+    folder = tmp_path_factory.mktemp("reports")
+    for name, page in pages.items():
+        (folder / f"{name}.html").write_bytes(page)
+    return {name: (folder / f"{name}.html").as_uri() for name in pages}
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page, and hold it to asking for nothing else and complaining of nothing."""
+    pages, trouble = [], []
+
+    def open_page(url, **settings):
+        page = browser.new_page(**settings)
+        pages.append(page)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda happening: trouble.append(happening))
+        page.on("request", lambda request: request.url == url or trouble.append(request))
+        page.goto(url)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert trouble == []
+
+
+@pytest.mark.parametrize("name", ["snapshot", "statement", "year", "hostile"])
+def test_a_report_loads_alone_and_fits_a_phone_a_tablet_and_a_desktop(visit, files, name):
+    page = visit(files[name])
+    assert "$" in page.inner_text("#total")
+    for width in (360, 660, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(OVERFLOWING) == [], width
+
+
+def test_a_dark_screen_gets_a_dark_report_that_prints_on_white(visit, files):
+    page = visit(files["statement"], color_scheme="dark")
+    brightness = "Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"
+    assert page.evaluate(brightness) < 50
+    page.emulate_media(media="print")
+    assert page.evaluate(brightness) == 255
+
+
+def test_bars_are_as_long_as_their_costs(visit, tmp_path):
+    days = [small_day(), small_day(FIRST.replace(day=3), coverage=0.5)]
+    statement = month.statement_of(days, month.days_from(FIRST, 3), "namespace")
+    (tmp_path / "report.html").write_bytes(render_statement_html(statement))
+    page = visit((tmp_path / "report.html").as_uri())
+
+    whole, half = (bar.bounding_box()["height"] for bar in page.locator(".plotted span").all())
+    assert half / whole == pytest.approx(0.5, abs=0.01)
+    shop, data, _ = (bar.bounding_box()["width"] for bar in page.locator("#rows .plot span").all())
+    assert data / shop == pytest.approx(6.72 / 10.14, abs=0.01)
+
+
+def test_a_hostile_name_in_a_statement_stays_text(visit, files):
+    page = visit(files["hostile"])
+    assert HOSTILE in page.inner_text("#rows")
+    assert HOSTILE in page.inner_text("#savings pre")
+    assert page.locator("img, script").count() == 0
+
+
+def test_a_hostile_workload_name_stays_text_in_the_report_that_the_server_sends(visit, tmp_path):
+    upload = io.StringIO()
+    upload.write("[nodes]\nname,hourly_cost\na,1\n[workloads]\n")
+    columns = ["namespace", "name", "node", "cpu_request", "memory_request_gib", "cpu_usage"]
+    csv.writer(upload).writerows([columns, ["shop", HOSTILE, "a", 4, 1, 0.1]])
+    with running_server("--data", tmp_path) as server:
+        cluster = server.cluster()
+        server.upload(cluster, upload.getvalue())
+        url = server.http.base_url.join(f"{cluster}/snapshots/latest/report")
+        page = visit(str(url), viewport={"width": 360, "height": 800})
+    assert HOSTILE in page.inner_text("#workloads")
+    assert HOSTILE in page.inner_text("#savings")
+    assert page.locator("img, script").count() == 0
+    assert page.evaluate(OVERFLOWING) == []

@@ -1,0 +1,131 @@
+"""Made-up days, priced and added up by the real rules, for reports and exports to show."""
+
+from datetime import UTC, date, datetime, timedelta
+from functools import cache
+from importlib.resources import files
+
+from msgspec.structs import replace
+
+from tonnage.allocation.document import build_result
+from tonnage.model.allocation import Policy
+from tonnage.model.days import DayFacts, LoadBalancer, Mount, Terms, Volume
+from tonnage.model.teams import TeamRule
+from tonnage.model.units import GIB
+from tonnage.sources.upload.reader import read_upload
+from tonnage.statements.accrual import price_day
+from tonnage.statements.document import Basis, build_statement
+from tonnage.statements.periods import ClusterDays, DayRef, Part, Period, Span
+from tonnage.statements.rollup import roll_up
+
+MAY = Span(date(2026, 5, 1), date(2026, 6, 1))
+JUNE = Span(date(2026, 6, 1), date(2026, 7, 1))
+NOW = datetime(2026, 7, 1, 6, tzinfo=UTC)
+CLUSTERS = {"shop-eks": ("eks", "gp3", "network"), "data-gke": ("gke", "pd-balanced", "gcp")}
+RULES = (
+    TeamRule(team="Data", cluster="data-gke"),
+    TeamRule(team="Machine learning", namespace="ml"),
+    TeamRule(team="Payments", namespace="checkout"),
+    TeamRule(team="Storefront", namespace="storefront"),
+    TeamRule(team="Search", namespace="search"),
+    TeamRule(team="Search", namespace="catalog"),
+    TeamRule(team="Data", namespace="analytics"),
+    TeamRule(team="Platform", namespace="monitoring"),
+    TeamRule(team="Platform", namespace="ingress"),
+)
+
+
+@cache
+def inventory(name):
+    return read_upload((files("tonnage.cli") / f"examples/{name}.csv").read_bytes()).accepted(False)
+
+
+def snapshot(name="shop-eks"):
+    return build_result(inventory(name), at=NOW, policy=Policy(), cluster_prices={})
+
+
+def example_day(name, day, coverage=1.0, method="requests"):
+    """An example cluster, a third of whose nodes run for less time at weekends and early on."""
+    whole, (provider, disk, balancer) = inventory(name), CLUSTERS[name]
+    full = 24 * coverage
+    busy = (0.3 if day.weekday() > 4 else 0.7) + (day - MAY.start).days % 61 / 300
+    nodes = [
+        replace(node, hours=full * (1 if index % 3 else busy), labels={"pool": node.pool})
+        for index, node in enumerate(whole.nodes)
+    ]
+    placements = [replace(each, hours=nodes[each.node].hours) for each in whole.placements]
+    workloads = [replace(each, labels={"app": each.name}) for each in whole.workloads]
+    disks = {"size_bytes": 800 * GIB, "hours": full, "disk_type": disk}
+    volumes = [
+        Volume(
+            name=f"pv-{index}",
+            namespace=each.namespace,
+            claim=each.name,
+            mounts=(Mount(index, full),),
+            **disks,
+        )
+        for index, each in enumerate(workloads)
+        if each.kind == "StatefulSet"
+    ]
+    facts = DayFacts(
+        date=day,
+        coverage=coverage,
+        inventory=replace(whole, nodes=nodes, placements=placements, workloads=workloads),
+        volumes=[*volumes, Volume(name="pv-released", **disks)],
+        load_balancers=[LoadBalancer(namespace="ingress", name="edge", hours=full, kind=balancer)],
+        provider=provider,
+        has_volume_metrics=True,
+        has_service_metrics=True,
+    )
+    terms = Terms(policy=Policy(method=method), extended_support=False)
+    return price_day(facts, terms, cluster_id=f"id-{name}", cluster_name=name)
+
+
+def example_days(span, coverage=None, method="requests"):
+    """`coverage` is by day of the month. A day at 0 has no data."""
+    shares = {day: (coverage or {}).get(day.day, 1.0) for day in span.dates()}
+    return [
+        example_day(name, day, share, method)
+        for day, share in shares.items()
+        for name in CLUSTERS
+        if share
+    ]
+
+
+def statement_of(days, span, by="team", rules=RULES, closed=None, first_version=()):
+    """Days before `span` make the period before. `first_version` are the days that it corrects."""
+    stored = {str(id(day)): day for day in (*days, *first_version)}
+    basis = Basis(
+        period=_period(days, span, rules),
+        previous=_period(days, span.before(), rules),
+        closed=closed,
+        corrects=(1, _period(first_version, span, rules)) if first_version else None,
+    )
+    return build_statement(basis, by, lambda refs: [roll_up(stored[ref.version]) for ref in refs])
+
+
+def _period(days, span, rules):
+    ended, clusters = span.until(NOW.date()), []
+    for cluster_id, name in {day.cluster_id: day.cluster_name for day in days}.items():
+        own = {day.date: day for day in days if day.cluster_id == cluster_id}
+        refs = [_ref(own[day]) for day in ended.dates() if day in own]
+        missing = [day for day in ended.dates() if day not in own]
+        clusters.append(ClusterDays(id=cluster_id, name=name, days=refs, missing=missing))
+    return Period(span, [Part(span=ended, rules=tuple(rules), clusters=clusters)])
+
+
+def days_from(start, count):
+    return Span(start, start + timedelta(days=count))
+
+
+def _ref(day):
+    return DayRef(
+        cluster_id=day.cluster_id,
+        date=day.date,
+        version=str(id(day)),
+        coverage=day.facts.coverage,
+        provisional=day.provisional,
+        priced=all(node.price.source != "unpriced" for node in day.nodes),
+        accrued_at=NOW,
+        payers=len(day.payers),
+        shares=len(day.shares),
+    )

@@ -1,0 +1,123 @@
+import re
+import tempfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from cfnlint.api import lint
+
+from infra.template import TEMPLATE, load_template
+from tests.support import money
+from tests.support.aws_clouds import aws_account
+from tests.support.portal import LocalPortal
+from tonnage.clouds.registry import member_accounts, node_usage, scan_account
+from tonnage.model.inventory import Node
+
+ROLE_TEMPLATE = TEMPLATE.with_name("account-role.yaml")
+# The stack's own role makes the first, and the second needs no permission.
+NOT_GRANTED_HERE = {"sts:AssumeRole", "sts:GetCallerIdentity"}
+
+
+def discovery(cloud):
+    shop = cloud.cluster("shop")
+    shop.node_group("web")
+    shop.fargate_profile("jobs")
+    shop.run_in_group("web", 1, "m5.large")
+    assert scan_account(aws_account(regions=("us-east-1",))).errors == ()
+
+
+def organization(cloud):
+    organizations = cloud.client("organizations")
+    organizations.create_organization()
+    organizations.create_account(Email="team@example.com", AccountName="team")
+    assert [member.name for member in member_accounts(aws_account())] == ["team"]
+
+
+def usage(cloud):
+    node, now = Node(name="a", provider_id="aws:///us-east-1a/i-1"), datetime.now(UTC)
+    node_usage(aws_account(), None, [node], now - timedelta(days=1), now)
+
+
+def refreshed(**settings):
+    """The calls of one price refresh of an account that has one of everything."""
+    with money.money_cloud() as aws, tempfile.TemporaryDirectory() as folder:
+        spot = money.instance("i-2", InstanceLifecycle="spot")
+        aws.instances[money.PAYER] = [money.instance("i-1", "t3.large"), spot]
+        aws.plans[money.PAYER] = [money.plan("sp", 1)]
+        aws.bill[money.REGION] = lambda day: []
+        portal = LocalPortal(Path(folder))
+        money.link(portal, money.PAYER, **settings)
+        assert money.refresh(portal)["status"] == "succeeded"
+        return aws.calls
+
+
+def prices(cloud):
+    cloud.calls += refreshed()
+
+
+def bill(cloud):
+    in_any_account = {call.action for call in refreshed()}
+    cloud.calls += [call for call in refreshed(primary=True) if call.action not in in_any_account]
+
+
+# For each statement of the policy, by its Sid: what makes every call that it is there for.
+USES = {
+    "Discovery": discovery,
+    "Organization": organization,
+    "NodeUsage": usage,
+    "Prices": prices,
+    "Bill": bill,
+}
+
+
+@pytest.fixture(scope="module")
+def template():
+    return load_template(ROLE_TEMPLATE)
+
+
+@pytest.fixture
+def role(template):
+    [resource] = template["Resources"].values()
+    return resource["Properties"]
+
+
+@pytest.fixture
+def statements(role):
+    [policy] = role["Policies"]
+    return {statement["Sid"]: statement for statement in policy["PolicyDocument"]["Statement"]}
+
+
+@pytest.mark.parametrize("sid", USES)
+def test_each_statement_grants_exactly_the_calls_that_the_code_makes(cloud, statements, sid):
+    USES[sid](cloud)
+
+    assert {call.action for call in cloud.calls} - NOT_GRANTED_HERE == set(
+        statements[sid]["Action"]
+    )
+
+
+def test_the_role_grants_nothing_else_and_can_only_read(role, statements):
+    assert set(statements) == set(USES)
+    assert "ManagedPolicyArns" not in role
+    for statement in statements.values():
+        assert set(statement) == {"Sid", "Effect", "Resource", "Action"}
+        assert all(re.fullmatch(r"\w+:(Describe|Get|List)\w+", a) for a in statement["Action"])
+
+
+def test_only_the_stacks_roles_are_trusted_and_only_with_the_external_id(template, role):
+    [trust] = role["AssumeRolePolicyDocument"]["Statement"]
+    allowed = re.compile(template["Parameters"]["TrustedRoleArnPattern"]["AllowedPattern"])
+
+    assert trust["Condition"] == {
+        "ArnLike": {"aws:PrincipalArn": {"Ref": "TrustedRoleArnPattern"}},
+        "StringEquals": {"sts:ExternalId": {"Ref": "ExternalId"}},
+    }
+    assert allowed.fullmatch("arn:aws:iam::111122223333:role/tonnage/costs/*")
+    assert not allowed.fullmatch("arn:aws:iam::111122223333:role/*")
+    assert not allowed.fullmatch("arn:aws:iam::*:role/tonnage/costs/*")
+
+
+def test_the_template_passes_cfn_lint_and_suits_a_stack_set(template):
+    assert list(lint(ROLE_TEMPLATE.read_text())) == []
+    # A StackSet with service-managed permissions cannot run a transform.
+    assert "Transform" not in template

@@ -1,0 +1,165 @@
+"""Three ways to a snapshot, as a client takes them, and what must hold whatever goes wrong.
+
+The cluster has a snapshot of `big_csv(10)`, which costs 730, and gets one of examples/small.csv.
+"""
+
+import json
+from contextlib import contextmanager, nullcontext
+from copy import deepcopy
+from datetime import timedelta
+from functools import cache
+from unittest import mock
+
+from tests.support.portal import SMALL, big_csv
+from tests.system.faults import World
+from tonnage.api.app import Api
+from tonnage.model.snapshots import TABLES
+from tonnage.sources.reader import Plan
+from tonnage.sources.upload.reader import read_upload
+
+# (0.192 + 0.50 + 0.096) × 730
+NEW_COST, OLD_COST = 575.24, 730
+_SOURCE = {"type": "prometheus", "url": "https://metrics.example", "bearer_token": "token"}
+
+
+class _HalvesOfAFile:
+    """A source in two shards, which gives the right cost only if each is used once, in order."""
+
+    def plan(self):
+        return Plan(shards=2, state=b"")
+
+    def read(self, plan, shard):
+        return (SMALL[:200], SMALL[200:])[shard]
+
+    def assemble(self, plan, parts):
+        return read_upload(b"".join(parts)).inventory
+
+
+@contextmanager
+def source_in_memory():
+    with (
+        mock.patch("tonnage.jobs.source_access.connect", return_value=nullcontext()),
+        mock.patch("tonnage.sources.readers.reader_for", return_value=_HalvesOfAFile()),
+    ):
+        yield
+
+
+class _Current:
+    """Stands for the services of the request in hand, so that the routes are built only once."""
+
+    def __getattr__(self, name):
+        return getattr(self.services, name)
+
+
+_current = _Current()
+_api = Api(_current, lambda _: "admin")
+
+
+def _ask(services, method, path, body=b"", key="once"):
+    _current.services = services
+    context = {"stage": "$default", "http": {"method": method, "path": path}}
+    event = {"rawPath": path, "requestContext": context, "body": body.decode()}
+    reply = _api.handle(event | {"headers": {"idempotency-key": key}})
+    return reply["statusCode"], json.loads(reply["body"])
+
+
+def _post(world, path, body=b""):
+    """Repeat the request, as the API's manual says to, until it is answered."""
+    for _ in range(len(world.plan) + 1):
+        status, reply = world.process(lambda: _ask(world.services, "POST", path, body)) or (503, 0)
+        if status != 503:
+            assert status in (201, 202), reply
+            return reply
+        if world.chance.random() < 0.5:
+            world.settle()
+    raise AssertionError("the request was never accepted")
+
+
+def upload(world, cluster):
+    return f"/v1/jobs/{_post(world, f'{cluster}/uploads', SMALL)['id']}"
+
+
+def presigned_upload(world, cluster):
+    link = _post(world, f"{cluster}/upload-urls")
+    world.blobs.put(link["key"], SMALL, "text/csv")
+    record = {
+        "eventName": "ObjectCreated:Put",
+        "eventTime": world.now().isoformat(),
+        "s3": {"object": {"key": link["key"], "versionId": "1"}},
+    }
+    world.queue.send("sync", json.dumps({"Records": [record]}))
+    return link["status_url"]
+
+
+def sync(world, cluster):
+    return f"/v1/jobs/{_post(world, f'{cluster}/syncs')['id']}"
+
+
+STORIES = (upload, presigned_upload, sync)
+
+
+@cache
+def _beginning():
+    world, body = World(0), json.dumps({"name": "prod", "source": _SOURCE}).encode()
+    cluster_id = _ask(world.direct, "POST", "/v1/clusters", body)[1]["id"]
+    _ask(world.direct, "POST", f"/v1/clusters/{cluster_id}/uploads", big_csv(10), key="first")
+    world.settle()
+    return cluster_id, world
+
+
+def play(story, seed, plan):
+    """Returns the calls that were made. `plan` gives the fault of some, by number."""
+    (cluster_id, before), world = _beginning(), World(seed)
+    world.documents.partitions = {k: dict(v) for k, v in before.documents.partitions.items()}
+    world.blobs.objects = deepcopy(before.blobs.objects)
+    world.direct.secrets.update(before.direct.secrets)
+    world.time += timedelta(days=1)
+    partial_views = []
+    world.plan = plan
+    # Collected, because a worker would take a failed assertion for a passing fault.
+    world.after_a_write = lambda: partial_views.extend(_partial_view(world, cluster_id))
+    try:
+        job_path = story(world, f"/v1/clusters/{cluster_id}")
+        world.settle()
+        assert partial_views == []
+        _check_ending(world, cluster_id, job_path)
+    except AssertionError as error:
+        made = {n: fault for n, fault in plan.items() if n < len(world.calls)}
+        faults = "; ".join(f"call {n}, {world.calls[n]}, {fault}" for n, fault in made.items())
+        raise AssertionError(f"{story.__name__}, seed {seed}: {faults}: {error}") from error
+    return world.calls
+
+
+def _partial_view(world, cluster_id):
+    manifest = world.direct.snapshots.latest(cluster_id)
+    for table in TABLES:
+        rows = list(world.direct.pages.stream(manifest.pages, table, None))
+        if len(rows) != manifest.row_counts[table.name]:
+            yield f"{len(rows)} {table.name} after {world.calls[-1]}"
+
+
+def _check_ending(world, cluster_id, job_path):
+    def get(path):
+        return _ask(world.direct, "GET", path)[1]
+
+    cluster, job = f"/v1/clusters/{cluster_id}", get(job_path)
+    assert job["status"] == "succeeded", job
+    costs = [each["totals"]["cost"] for each in get(f"{cluster}/snapshots")["items"]]
+    assert costs == [NEW_COST, OLD_COST], costs
+    rows = get(f"{cluster}/snapshots/{job['snapshot_id']}/workloads")["items"]
+    assert round(sum(row["cost"] for row in rows), 2) == NEW_COST, rows
+    jobs = world.direct.jobs.newest(cluster_id, limit=10)
+    assert [(each.status, each.step) for each in jobs] == [("succeeded", None)] * 2, jobs
+    assert world.queue.messages == [], world.queue.messages
+
+    stored = {name for name, documents in world.documents.partitions.items() if documents}
+    registered = set(world.direct.records.partitions())
+    assert stored - registered == {"registry"}, f"not registered: {stored - registered}"
+    pages = {name for name in stored | registered if "/pages/" in name}
+    published = {each.pages for each in world.direct.snapshots.newest(cluster_id, limit=10)}
+    assert pages == published, f"left behind: {pages - published}"
+    files = {f"inventories/{cluster_id}/{each.id}/inventory.json.gz" for each in jobs}
+    if key := job["upload_key"]:
+        files |= {key, result := key.replace("uploads/", "results/")}
+        assert json.loads(world.blobs.get(result)) == job, "the outcome in the bucket differs"
+    assert set(world.blobs.objects) == files, f"left behind: {set(world.blobs.objects) ^ files}"
