@@ -147,6 +147,13 @@ def test_an_init_container_caps_the_saving(floors, saving, note):
     assert row.note.endswith(note)
 
 
+@pytest.mark.parametrize(("proxy_uses", "cpu_saving"), [(1, 0), (0.2, 100 * 0.75 / 4)])
+def test_beside_a_larger_init_container_only_a_sidecars_fall_is_saved(proxy_uses, cpu_saving):
+    proxy = container("proxy", (1, 0), (proxy_uses, 0), is_sidecar=True)
+    [row] = sized(APP, proxy, request=(1 + 3, 4), floor_cpu_request=3).rightsizing
+    assert row.monthly_saving == cpu_saving + 75
+
+
 def test_a_runtimes_overhead_stays_while_the_containers_shrink():
     [row] = sized(APP, request=(2.5, 4), floor_cpu_request=0.5).rightsizing
     assert (row.recommended_cpu_request, row.monthly_saving) == (0.5, 60 + 75)

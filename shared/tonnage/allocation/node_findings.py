@@ -23,17 +23,13 @@ from tonnage.pricing.burstable import burstable
 from tonnage.pricing.catalog import InstanceType, find_type
 from tonnage.pricing.ladder import Ladder
 
-IDLE_NODE: Final = "idle_node"
 IDLE_BELOW: Final = 0.10
-UNDERUSED_NODE: Final = "underused_node"
 MEAN_CPU_BELOW: Final = 0.30
 PEAK_CPU_BELOW: Final = 0.50
 # Anything shorter can miss the daily peak.
 LEAST_HISTORY_HOURS: Final = 24
 # EKS limits pods by a type's network addresses, and the smallest types take this many.
 FEWEST_EKS_PODS: Final = 4
-SURCHARGE: Final = "burst_surcharge"
-OVERCOMMITTED: Final = "burst_overcommitted"
 
 
 # PART: Nodes that do so little that they could go.
@@ -83,7 +79,7 @@ def _finding(row: IdleNodeRow, is_counted: bool, cluster_id: str | None) -> Find
         f"and uses {row.cpu_utilization:.0%} of its CPU "
         f"and {row.memory_utilization:.0%} of its memory."
     )
-    return node_finding(IDLE_NODE, row.name, summary, row.monthly_saving, cluster_id)
+    return node_finding("idle_node", row.name, summary, row.monthly_saving, cluster_id)
 
 
 # PART: Nodes whose history shows that a smaller type would do.
@@ -108,7 +104,7 @@ def find_underused_nodes(
                 f"{node.usage_hours:,.0f} hours. {name} would fit its requests and its peaks."
             )
             summary = " ".join([summary, *_cautions(bill)])
-            yield node_finding(UNDERUSED_NODE, node.name, summary, cents / 100, cluster_id)
+            yield node_finding("underused_node", node.name, summary, cents / 100, cluster_id)
 
 
 def _cautions(bill: NodeBill) -> Iterator[str]:
@@ -180,7 +176,7 @@ def _surcharge(
             f"{format_dollars(burst.surplus_hourly_cost * node.hours)} a month. "
             f"{fixed} is at least as large, has no such charge and costs less in all."
         )
-        yield node_finding(SURCHARGE, node.name, summary, cents / 100, cluster_id)
+        yield node_finding("burst_surcharge", node.name, summary, cents / 100, cluster_id)
 
 
 def _overcommitted(bill: NodeBill, burst: Burst, cluster_id: str | None) -> Iterator[Finding]:
@@ -192,4 +188,4 @@ def _overcommitted(bill: NodeBill, burst: Burst, cluster_id: str | None) -> Iter
             f"Pods request {show_cpu(bill.held.cpu_request)}, but {bill.node.instance_type} "
             f"sustains {show_cpu(burst.baseline_cpu)}. Use above that is {outcome}."
         )
-        yield node_finding(OVERCOMMITTED, bill.node.name, summary, None, cluster_id)
+        yield node_finding("burst_overcommitted", bill.node.name, summary, None, cluster_id)

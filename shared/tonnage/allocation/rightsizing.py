@@ -12,7 +12,7 @@ from tonnage.allocation.methods import fall_in_bill
 from tonnage.allocation.quantities import cores, gib, show_cpu, show_memory, tidy
 from tonnage.allocation.workload_rows import WorkloadBill
 from tonnage.model.allocation import Share
-from tonnage.model.findings import Finding, finding_id
+from tonnage.model.findings import RIGHTSIZING, Finding, finding_id
 from tonnage.model.inventory import Container, History, Inventory, Node, Resource, Workload
 from tonnage.model.money import to_cents
 from tonnage.model.result import ContainerSizing, RightsizingRow
@@ -26,7 +26,6 @@ _WOULD_RAISE: Final = "its pods' requests differ, and one size for all would rai
 SETTABLE_KINDS: Final = frozenset(
     {"CronJob", "DaemonSet", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"}
 )
-KIND: Final = "overprovisioned_workload"
 # Less than half a day can miss the daily peak altogether.
 LEAST_HISTORY_HOURS: Final = 12
 LEAST_SAVING_CENTS: Final = 500
@@ -133,15 +132,15 @@ def advise_from_history(
     ]
     if not any(lowered):
         return advice
-    advice.stays_because = _reason_to_stay(dimension, shares, request, history)
-    recommended = fsum(new or old for new, (old, _) in zip(lowered, figures, strict=True))
+    requests = [new or old for new, (old, _) in zip(lowered, figures, strict=True)]
+    recommended, floor = fsum(requests), _floor(dimension, history, requests)
+    advice.stays_because = _reason_to_stay(dimension, shares, request, floor, history)
     if advice.stays_because is None and _raises_a_request(dimension, shares, recommended):
         advice.stays_because = _WOULD_RAISE
     if advice.stays_because is None:
         advice.containers, advice.recommended = lowered, recommended
         # Mid-rollout the pods and their containers' present requests differ: claim the lesser fall.
         held = recommended + max(pod_request - request, 0.0)
-        floor = dimension.floor_of(history)
         advice.is_capped = _exceeds(dimension, floor, held)
         if (held := max(held, floor)) < pod_request:
             advice.fall, advice.held_after = 1 - held / pod_request, held
@@ -169,14 +168,21 @@ def _exceeds(dimension: Dimension, amount: float, other: float) -> bool:
     return (amount - other) * dimension.whole_units >= 1
 
 
+def _floor(dimension: Dimension, history: History, requests: Sequence[float]) -> float:
+    """What the pod holds while its largest init container runs, with its sidecars beside it."""
+    floor = dimension.floor_of(history)
+    pairs = zip(history.containers, requests, strict=True)
+    return floor and fsum([floor, *(asked for each, asked in pairs if each.is_sidecar)])
+
+
 def _reason_to_stay(
-    dimension: Dimension, shares: Sequence[Share], request: float, history: History
+    dimension: Dimension, shares: Sequence[Share], request: float, floor: float, history: History
 ) -> str | None:
     if dimension.name in history.autoscaled:
         return "an autoscaler targets its utilisation"
     if dimension.name == "memory" and history.oom_killed:
         return "a container was killed for lack of it"
-    held, floor = list(map(dimension.request_of, shares)), dimension.floor_of(history)
+    held = list(map(dimension.request_of, shares))
     if floor and not _exceeds(dimension, max(held), floor):
         return "an init container needs all that the pod holds"
     # A source that gives no floor still shows that there is one.
@@ -359,8 +365,8 @@ def _finding(
             enough = f"; {show(advice.recommended)} is enough" if advice.recommended else ""
             sentences.append(f"A pod requests {show(advice.request)} of {label}{uses}{enough}.")
     return Finding(
-        id=finding_id(cluster_id, KIND, workload.namespace, workload.kind, workload.name),
-        kind=KIND,
+        id=finding_id(cluster_id, RIGHTSIZING, workload.namespace, workload.kind, workload.name),
+        kind=RIGHTSIZING,
         namespace=workload.namespace,
         name=workload.name,
         summary=" ".join(sentences + _reasons(cpu, memory)),

@@ -11,7 +11,7 @@ from tonnage.allocation.totals import lacks_billed_pods
 from tonnage.model.allocation import Allocation, Costing, Policy, Share
 from tonnage.model.inventory import Workload
 from tonnage.model.money import format_dollars
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, first_few
 
 # Warnings travel with a snapshot's summary, which must stay small whatever the input.
 LONGEST_MESSAGE: Final = 1000
@@ -155,9 +155,7 @@ def _costing(nodes: Sequence[NodeBill]) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(_cut(name, 100) for name in names[:_NAMES_SHOWN])
-    left_out = len(names) - _NAMES_SHOWN
-    return f"{shown} and {left_out:,} more" if left_out > 0 else shown
+    return first_few([_cut(name, 100) for name in names], _NAMES_SHOWN)
 
 
 def _cut(text: str, longest: int) -> str:

@@ -12,7 +12,7 @@ from tonnage.cli.output import print_result
 from tonnage.cli.source_flags import DEFAULT_WINDOW, SourceFlags, WindowOption, read_live
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.inventory import Inventory
-from tonnage.render.text import counted
+from tonnage.model.notices import counted
 
 
 def allocate(

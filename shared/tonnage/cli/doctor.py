@@ -13,7 +13,9 @@ from tonnage.cli.failures import FAILED
 from tonnage.cli.options import TeamsOption, rules_from
 from tonnage.cli.output import print_json, print_tables, progress_bar
 from tonnage.cli.source_flags import DEFAULT_WINDOW, KubeFlags, SourceFlags, WindowOption
+from tonnage.model.accelerators import ACCELERATORS
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
+from tonnage.model.inventory import label_key
 from tonnage.model.notices import Check
 from tonnage.model.sources import Source
 from tonnage.model.teams import TeamRule
@@ -37,7 +39,8 @@ _ACCRUE: Final = (
 _PROXY_CHECK: Final = "through the Kubernetes API"
 _MOST_TRIED: Final = 5
 _OTHERWISE: Final = "run this inside the cluster's VPC, or run `tonnage collect` in the cluster"
-_GPU_RESOURCES: Final = 'resource=~"nvidia_com_(gpu|mig).*|amd_com_gpu"'
+_MEASURED: Final = [f"{label_key(each.resource)}.*" for each in ACCELERATORS if each.is_measured]
+_GPU_RESOURCES: Final = f'resource=~"{"|".join(_MEASURED)}"'
 _GPU_NODES: Final = Query(
     "gpu_nodes",
     AnyLabels,

@@ -9,6 +9,16 @@ from math import ceil, fsum
 from typing import Final
 
 from tonnage.gpu.signals import is_measured
+from tonnage.model.accelerators import (
+    Accelerator,
+    accelerator_of,
+    card_fraction,
+    is_labelled_shared,
+    labelled_cards,
+    labelled_profile,
+    mig_profile,
+    replicas_per_card,
+)
 from tonnage.model.gpu_facts import ClaimedDevice, Device, GpuFacts, Machine, Pod
 from tonnage.pricing.catalog import find_type, gpu_name
 
@@ -29,19 +39,7 @@ _LIMIT_WATTS: Final = {
 }
 HIGHEST_LIMIT_WATTS: Final = max(_LIMIT_WATTS.values())
 _BRANDS: Final = {"NVIDIA", "TESLA", "AMD", "INSTINCT", "OAM", "SHARED"}
-_PROFILE: Final = re.compile(r"(?:(\d)c\.?)?([1-7])g\.?\d+gb", re.IGNORECASE)
-COUNT_LABEL: Final = "nvidia.com/gpu.count"
-_PRODUCT_LABEL: Final = "nvidia.com/gpu.product"
-_GKE_PARTITION_LABEL: Final = "cloud.google.com/gke-gpu-partition-size"
-_MIG_PREFIX: Final = "nvidia.com/mig-"
-_WHOLE: Final = ("nvidia.com/gpu", "nvidia.com/gpu.shared", "amd.com/gpu")
-_UNSUPPORTED: Final = ("gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi")
-_REPLICAS: Final = re.compile(r"nvidia\.com/.*\.replicas|.*/gke-max-shared-clients-per-gpu")
-_STRATEGY: Final = re.compile(r".*/(gke-)?gpu[.-]sharing-strategy")
 _CARD_OF_DRA_DEVICE: Final = re.compile(r"gpu-\d+(?=-mig)|.*")
-
-
-# PART: GPU models: one name for each, what its board may draw, and the size of a MIG instance.
 
 
 def card_model(model: str | None) -> str | None:
@@ -63,33 +61,6 @@ def limit_watts(model: str | None) -> float | None:
         name = "A100 PCIe" if "PCIE" in spelled else "A100"
     # An H100 NVL draws far less than the SXM board whose name it shares.
     return None if "NVL" in spelled else _LIMIT_WATTS.get(name)
-
-
-def mig_profile(text: str | None) -> str | None:
-    """The profile in a resource's, product's or device's name, such as `3g.40gb`."""
-    found = _PROFILE.search(text or "")
-    return found[0] if found else None
-
-
-def card_fraction(profile: str | None, model: str | None) -> float:
-    """An instance's share of its card's compute slices. Without a profile, the whole card."""
-    found = _PROFILE.search(profile or "")
-    if not found:
-        return 1.0
-    slices = 4 if re.search(r"\bA30\b|RTX.PRO.6000", (model or "").upper()) else 7
-    return min(int(found[1] or found[2]) / slices, 1.0)
-
-
-# PART: A node's GPUs: how many physical cards, of which class, and how many each pod holds.
-
-
-def is_gpu_resource(name: str) -> bool:
-    return name in _WHOLE or name in _UNSUPPORTED or name.startswith(_MIG_PREFIX)
-
-
-def is_hardware_label(key: str) -> bool:
-    named = (COUNT_LABEL, _PRODUCT_LABEL, _GKE_PARTITION_LABEL)
-    return key in named or bool(_REPLICAS.fullmatch(key) or _STRATEGY.fullmatch(key))
 
 
 def holds_gpus(pod: Pod) -> bool:
@@ -150,28 +121,24 @@ class Host:
     @cached_property
     def single_profile(self) -> str | None:
         """The MIG profile of instances that are advertised as whole GPUs."""
-        labels = self.machine.labels
-        named = labels.get(_PRODUCT_LABEL, "") + " " + labels.get(_GKE_PARTITION_LABEL, "")
         seen = {device.profile for device in self.live_devices}
-        has_mig_names = any(name.startswith(_MIG_PREFIX) for name in self._units)
+        has_mig_names = any(each.unit == "partition" for each in self._accelerators.values())
         unlabelled = seen.pop() if len(seen) == 1 and not has_mig_names else None
-        return mig_profile(named) or (unlabelled if self._whole_units else None)
+        return labelled_profile(self.machine.labels) or (unlabelled if self._whole_units else None)
 
     @cached_property
     def is_shared(self) -> bool:
         labels = self.machine.labels
-        strategies = {value for key, value in labels.items() if _STRATEGY.fullmatch(key)}
-        oversold = not self.single_profile and 0 < _number(labels.get(COUNT_LABEL)) < self._slots
-        return bool(
-            self._replicas > 1
-            or strategies - {"", "none"}
+        oversold = not self.single_profile and 0 < (labelled_cards(labels) or 0) < self._slots
+        return (
+            is_labelled_shared(labels)
             or any(name.endswith(".shared") for name in self._units)
             or oversold
         )
 
     @property
     def is_unsupported(self) -> bool:
-        return any(name in _UNSUPPORTED for name in self._units)
+        return not all(each.is_measured for each in self._accelerators.values())
 
     @cached_property
     def is_starting(self) -> bool:
@@ -181,7 +148,7 @@ class Host:
     @cached_property
     def cards(self) -> int:
         """The most that any witness shows, since each can miss some."""
-        labelled = 0 if self.single_profile else _number(self.machine.labels.get(COUNT_LABEL))
+        labelled = 0 if self.single_profile else labelled_cards(self.machine.labels) or 0
         seen = len({device.card for device in self.live_devices})
         advertised = self._whole_cards + self._least_mig_cards
         known = find_type(self.machine.node.instance_type)
@@ -231,6 +198,11 @@ class Host:
         return Counter(self.machine.capacity) | Counter(self.machine.allocatable) | asked
 
     @cached_property
+    def _accelerators(self) -> dict[str, Accelerator]:
+        """A newer collector may send a resource that the table lacks: it counts as whole cards."""
+        return {name: accelerator_of(name) or Accelerator(name, "") for name in self._units}
+
+    @cached_property
     def _dra_devices(self) -> set[ClaimedDevice]:
         return {*self.machine.offered, *(each for pod in self.pods for each in pod.claimed)}
 
@@ -240,12 +212,15 @@ class Host:
 
     @cached_property
     def _replicas(self) -> int:
-        labels = self.machine.labels.items()
-        return max([1, *(_number(value) for key, value in labels if _REPLICAS.fullmatch(key))])
+        return replicas_per_card(self.machine.labels)
 
     @property
     def _whole_units(self) -> int:
-        return sum(n for name, n in self._units.items() if not name.startswith(_MIG_PREFIX))
+        return sum(
+            self._units[name]
+            for name, each in self._accelerators.items()
+            if each.unit != "partition"
+        )
 
     @cached_property
     def _whole_cards(self) -> int:
@@ -279,7 +254,3 @@ def hosts_of(facts: GpuFacts) -> list[Host]:
     for device in facts.devices:
         devices[device.node].append(device)
     return [Host(each, pods[each.node.name], devices[each.node.name]) for each in facts.machines]
-
-
-def _number(text: str | None) -> int:
-    return int(text) if text and re.fullmatch(r"[0-9]{1,6}", text) else 0

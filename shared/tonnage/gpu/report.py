@@ -29,6 +29,7 @@ from tonnage.model.gpu_report import (
     UnmetDemand,
 )
 from tonnage.model.money import to_cents
+from tonnage.model.notices import listed
 from tonnage.model.prices import NodePrice
 from tonnage.model.units import HOURS_PER_MONTH
 
@@ -162,7 +163,7 @@ def _excluded(surveys: Sequence[Survey], shown: set[Claim], period: Period) -> E
 
 
 def _not_analysed(cause: Cause, by_host: Mapping[Host, float]) -> NotAnalysed:
-    detail = f"{cause.detail}: {notices.listed(host.name for host in by_host)}"
+    detail = f"{cause.detail}: {listed(host.name for host in by_host)}"
     gpus = fsum(by_host.values())
     return NotAnalysed(reason=cause.reason, gpus=gpus, detail=detail, remedy=cause.remedy)
 

@@ -1,6 +1,6 @@
 """What a reader should know about the limits of a scan."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Final
 
@@ -11,21 +11,14 @@ from tonnage.gpu.verdicts import UNUSED_FOR, Claim, Contradicted
 from tonnage.model.findings import Suppression
 from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.gpu_report import GpuEntry
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, listed
 
 METRICS_STOPPED: Final = "gpu_metrics_stopped"
-_NAMES_SHOWN: Final = 5
 _BLIND_SPOTS: Final = {
     NO_SERIES: "gpu_metrics_missing",
     NO_HOLDER: "no_holder_labels",
     UNWATCHED: "low_coverage",
 }
-
-
-def listed(names: Iterable[str]) -> str:
-    ordered = sorted(set(names))
-    more = len(ordered) - _NAMES_SHOWN
-    return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def about_metrics(

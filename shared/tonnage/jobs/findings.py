@@ -4,24 +4,15 @@ import heapq
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Final, Literal, get_args
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from tonnage.allocation import rightsizing
-from tonnage.allocation.node_findings import IDLE_NODE, OVERCOMMITTED, SURCHARGE, UNDERUSED_NODE
 from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import ConflictError
-from tonnage.model.findings import (
-    EXPIRING_COMMITMENT,
-    EXTENDED_SUPPORT,
-    UNMOUNTED_VOLUME,
-    UNUSED_COMMITMENT,
-    Finding,
-)
-from tonnage.model.gpu_report import GpuKind
+from tonnage.model.findings import Finding
 from tonnage.model.jobs import Job
 from tonnage.model.snapshots import FINDINGS, ListedFinding, TrackedFinding
 from tonnage.storage.clusters import no_such_cluster
@@ -29,18 +20,6 @@ from tonnage.storage.layout import partition
 
 # Findings that are not a snapshot's: a cluster's GPU scan or volumes, and the price book's.
 Feed = Literal["gpu", "volumes", "prices"]
-KINDS: Final[tuple[str, ...]] = (
-    rightsizing.KIND,
-    IDLE_NODE,
-    UNDERUSED_NODE,
-    SURCHARGE,
-    OVERCOMMITTED,
-    *get_args(GpuKind),
-    UNUSED_COMMITMENT,
-    EXPIRING_COMMITMENT,
-    UNMOUNTED_VOLUME,
-    EXTENDED_SUPPORT,
-)
 
 
 # PART: Findings with the time that each was first seen, wherever they were made.

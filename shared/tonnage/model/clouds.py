@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, NamedTuple
 
-from tonnage.model.days import LoadBalancerKind, Provider
+from tonnage.model.accounts import Cloud
+from tonnage.model.days import DayFacts, LoadBalancerKind, Provider
 from tonnage.model.inventory import Node
 
 _AWS: Final = re.compile(r"aws://.*/(i-[0-9a-z]+)")
@@ -19,7 +20,28 @@ _NETWORK_HOST: Final = re.compile(r".+\.elb\.[a-z0-9-]+\.amazonaws\.com(\.cn)?")
 _CLASSIC_HOST: Final = re.compile(r".+\.[a-z0-9-]+\.elb\.amazonaws\.com(\.cn)?")
 
 
-# PART: How a cloud names the machine behind a node.
+class CloudFacts(NamedTuple):
+    id: Cloud
+    name: str
+    # Its managed Kubernetes.
+    provider: Provider
+    # What its nodes' provider ids start with.
+    scheme: str
+
+
+CLOUDS: Final = {
+    each.id: each
+    for each in (
+        CloudFacts("aws", "AWS", "eks", "aws"),
+        CloudFacts("gcp", "Google Cloud", "gke", "gce"),
+    )
+}
+
+
+def cloud_of_day(facts: DayFacts) -> CloudFacts | None:
+    by_hint = {hint: each for each in CLOUDS.values() for hint in (each.provider, each.scheme)}
+    schemes = ((node.provider_id or "").partition(":")[0] for node in facts.inventory.nodes)
+    return next((by_hint[hint] for hint in (facts.provider, *schemes) if hint in by_hint), None)
 
 
 def resource_id(provider_id: str | None) -> str | None:

@@ -2,18 +2,39 @@
 
 from datetime import date, datetime
 from fnmatch import fnmatchcase
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 
-# The kinds whose rules are too heavy for the API to import just for their names.
-UNUSED_COMMITMENT: Final = "unused_commitment"
-EXPIRING_COMMITMENT: Final = "expiring_commitment"
-UNMOUNTED_VOLUME: Final = "unmounted_volume"
-EXTENDED_SUPPORT: Final = "extended_support"
+
+class FindingKind(NamedTuple):
+    # What a report calls one, as in "3 idle nodes".
+    noun: str
+    # Over its list in the terminal. A kind with a table or a command of its own has none.
+    heading: str | None = None
 
 
-# PART: Things worth changing.
+# By the name that a finding's `kind` and `id` hold, which never changes.
+FINDING_KINDS: Final = {
+    "overprovisioned_workload": FindingKind("oversized workload"),
+    "idle_node": FindingKind("idle node"),
+    "underused_node": FindingKind("under-used node", "Under-used nodes"),
+    "burst_surcharge": FindingKind(
+        "surcharged burstable node", "Nodes that would cost less without bursting"
+    ),
+    "burst_overcommitted": FindingKind(
+        "burst overcommitted", "Burstable nodes with requests above their baseline"
+    ),
+    "idle_pod": FindingKind("idle pod"),
+    "stuck_pod": FindingKind("stuck pod"),
+    "unused_node": FindingKind("unused node"),
+    "unused_commitment": FindingKind("unused commitment"),
+    "expiring_commitment": FindingKind("expiring commitment"),
+    "unmounted_volume": FindingKind("unmounted volume"),
+    "extended_support": FindingKind("extended support"),
+}
+# The one kind that rules and reports both make.
+RIGHTSIZING: Final = "overprovisioned_workload"
 
 
 class Finding(Struct, kw_only=True):
@@ -29,11 +50,10 @@ class Finding(Struct, kw_only=True):
 
 def finding_id(cluster_id: str | None, kind: str, *subject: str) -> str:
     """Build an id that a glob can match by part: `CLUSTER:KIND:NAMESPACE/KIND/NAME`."""
+    if kind not in FINDING_KINDS:
+        raise ValueError(f"{kind} is not in FINDING_KINDS")
     parts = [cluster_id, kind, "/".join(subject).lower()]
     return ":".join(filter(None, parts))
-
-
-# PART: A decision to hide findings.
 
 
 class Suppression(Struct, frozen=True, kw_only=True):

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
 from tonnage.model.inventory import Node
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, counted, listed
 from tonnage.pricing.built_in import Doubt, Quote, attached_gpu_price, place_of
 from tonnage.pricing.catalog import type_key
 
-_MOST_NAMES: Final = 5
 _LONGEST_NAME: Final = 64
 _FIX: Final = "Give hourly_cost in the upload, or a price for the type (--price TYPE=HOURLY)."
 
@@ -101,11 +100,8 @@ def _unused(nodes: Sequence[Node], cluster_types: Iterable[str]) -> Iterator[Not
 
 
 def _count(nodes: Sequence[object]) -> str:
-    return "1 node" if len(nodes) == 1 else f"{len(nodes):,} nodes"
+    return counted(len(nodes), "node")
 
 
 def _some(names: Iterable[str]) -> str:
-    distinct = sorted(set(names))
-    shown = ", ".join(name[:_LONGEST_NAME] for name in distinct[:_MOST_NAMES])
-    rest = len(distinct) - _MOST_NAMES
-    return f"{shown} and {rest:,} more" if rest > 0 else shown
+    return listed(names, longest=_LONGEST_NAME)

@@ -7,7 +7,7 @@ from typing import Any, Final, Literal
 
 from msgspec import Raw, Struct, json
 
-from tonnage.model.clouds import resource_id
+from tonnage.model.clouds import cloud_of_day, resource_id
 from tonnage.model.days import MICROS_PER_DOLLAR, AccruedDay, Payer, ShareCharge
 from tonnage.model.inventory import Node
 from tonnage.model.teams import TeamRule
@@ -19,7 +19,6 @@ CostType = Literal[
 ]
 # Not the cloud, which has billed this cost already: a shared table must tell the two apart.
 _PROVIDER: Final = "Tonnage"
-_CLOUDS: Final = {"eks": "AWS", "aws": "AWS", "gke": "Google Cloud", "gce": "Google Cloud"}
 _DESCRIPTIONS: Final = {
     "direct": "A workload's share of compute",
     "overhead": "System services, moved to the workloads that they serve",
@@ -319,9 +318,8 @@ def _payer_columns(day: AccruedDay, payer: Payer, rules: Sequence[TeamRule]) -> 
 
 
 def _cloud(day: AccruedDay) -> str:
-    schemes = ((node.provider_id or "").partition(":")[0] for node in day.facts.inventory.nodes)
-    known = (_CLOUDS[hint] for hint in (day.facts.provider or "", *schemes) if hint in _CLOUDS)
-    return next(known, "Kubernetes")
+    cloud = cloud_of_day(day.facts)
+    return cloud.name if cloud else "Kubernetes"
 
 
 def _decimal(number: float) -> Raw:

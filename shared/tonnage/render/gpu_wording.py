@@ -5,9 +5,9 @@ from math import fsum
 from typing import Final, NamedTuple
 
 from tonnage.gpu.checks import CHECKS
-from tonnage.gpu.warnings import listed
 from tonnage.model.gpu_report import GpuEntry, GpuReport, Rate, Sparkline
-from tonnage.render.text import counted, money
+from tonnage.model.notices import counted, listed
+from tonnage.render.text import money
 
 _UNKNOWN: Final = "not priced"
 _RATE_SOURCES: Final = {

@@ -26,10 +26,6 @@ def memory(gib: float) -> str:
     return f"{_trimmed(gib * 1024, 0)}Mi" if 0 < gib < 1 else f"{_trimmed(gib, 2)}Gi"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _trimmed(number: float, places: int) -> str:
     text = f"{number:,.{places}f}"
     return text.rstrip("0").rstrip(".") if places else text

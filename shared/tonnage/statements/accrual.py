@@ -11,7 +11,9 @@ from tonnage.allocation.methods import split_by_requests
 from tonnage.allocation.node_rows import bill_nodes
 from tonnage.allocation.totals import round_total
 from tonnage.allocation.warnings import bounded, gap_warnings, method_warnings
+from tonnage.model.accounts import Cloud
 from tonnage.model.allocation import Costing, OverheadMode, Policy, Share
+from tonnage.model.clouds import cloud_of_day
 from tonnage.model.days import (
     AccruedDay,
     ControlPlaneCharge,
@@ -30,10 +32,8 @@ from tonnage.model.prices import Market
 from tonnage.model.units import GIB, HOURS_PER_MONTH
 from tonnage.pricing import cluster_resources as rates
 from tonnage.pricing.built_in import outside
-from tonnage.pricing.catalog import Cloud
 from tonnage.statements.micros import divide, to_micros
 
-_CLOUDS: Final[dict[str | None, Cloud]] = {"eks": "aws", "aws": "aws", "gke": "gcp", "gce": "gcp"}
 # A source's warnings that it lacks some pods, or some of their hours.
 _PODS_LEFT_OUT: Final = frozenset(("hours_without_pods", "missing_phases"))
 
@@ -200,8 +200,8 @@ def _users(volume: Volume, payers: Payers) -> dict[int | None, float]:
 
 
 def _cloud(facts: DayFacts) -> Cloud | None:
-    schemes = ((node.provider_id or "").partition(":")[0] for node in facts.inventory.nodes)
-    return next((_CLOUDS[name] for name in (facts.provider, *schemes) if name in _CLOUDS), None)
+    cloud = cloud_of_day(facts)
+    return cloud.id if cloud else None
 
 
 def _volume_warnings(facts: DayFacts) -> Iterator[Notice]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tonnage.allocation.warnings import bounded
 from tonnage.model.days import AccruedDay
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, counted, listed
 from tonnage.model.statement import (
     COST_LEFT_OUT,
     Closing,
@@ -62,13 +62,13 @@ def warnings_of(
 def _about_coverage(period: Period, coverage: Coverage) -> Iterator[Notice]:
     if missing := coverage.missing:
         message = (
-            f"There is no data for {_days(missing)} of {_some([day.cluster for day in missing])}. "
+            f"There is no data for {_days(missing)} of {listed([day.cluster for day in missing])}. "
             "The total leaves out that cost; `missing` lists the days."
         )
         yield Notice("missing_days", message)
     if gaps := coverage.gaps:
         message = (
-            f"The source has gaps on {_days(gaps)} of {_some([day.cluster for day in gaps])}. "
+            f"The source has gaps on {_days(gaps)} of {listed([day.cluster for day in gaps])}. "
             "The total leaves out those hours; `gaps` lists the days."
         )
         yield Notice("coverage_gaps", message)
@@ -77,7 +77,7 @@ def _about_coverage(period: Period, coverage: Coverage) -> Iterator[Notice]:
     elif not coverage.days:
         yield Notice("no_clusters", "No cluster has been accrued, or is set up to be.")
     if left_out := [name for part in period.parts for name in part.left_out]:
-        message = f"Clusters that are inactive and have no source are left out: {_some(left_out)}."
+        message = f"Clusters that are inactive and have no source are left out: {listed(left_out)}."
         yield Notice("clusters_left_out", message)
 
 
@@ -85,7 +85,7 @@ def _counted_twice(period: Period, coverage: Coverage) -> Iterator[Notice]:
     seen = Counter((day.date, day.machine) for day in period.days if day.machine)
     if twice := [day for day in period.days if day.machine and seen[day.date, day.machine] > 1]:
         message = (
-            f"{_some([coverage.names[day.cluster_id] for day in twice])} ran the same machines on "
+            f"{listed([coverage.names[day.cluster_id] for day in twice])} ran the same machines on "
             f"{_days(list({day.date for day in twice}))}, so that cost is counted more than once. "
             "Give each cluster's source a `selector`, and accrue those days again."
         )
@@ -113,13 +113,7 @@ def _of_days(coverage: Coverage, ledger: Ledger) -> Iterator[Notice]:
 
 
 def _days(days: Sequence[object]) -> str:
-    return "1 day" if len(days) == 1 else f"{len(days):,} days"
-
-
-def _some(names: Sequence[str], most: int = 5) -> str:
-    distinct = sorted(set(names))
-    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
-    return ", ".join(distinct[:most]) + rest
+    return counted(len(days), "day")
 
 
 # PART: From accrued days to the statement document.

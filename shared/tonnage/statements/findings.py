@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tonnage.model.days import AccruedDay
-from tonnage.model.findings import EXTENDED_SUPPORT, UNMOUNTED_VOLUME, Finding, finding_id
+from tonnage.model.findings import Finding, finding_id
 from tonnage.model.money import format_dollars, to_cents
 from tonnage.model.units import GIB, HOURS_PER_MONTH
 from tonnage.pricing.cluster_resources import (
@@ -25,8 +25,8 @@ def _unmounted_volumes(day: AccruedDay) -> Iterator[Finding]:
         known = price is not None and size is not None
         described = f"{size / GIB:,.4g} GiB volume" if size else "volume"
         yield Finding(
-            id=finding_id(day.cluster_id, UNMOUNTED_VOLUME, volume.name),
-            kind=UNMOUNTED_VOLUME,
+            id=finding_id(day.cluster_id, "unmounted_volume", volume.name),
+            kind="unmounted_volume",
             namespace=volume.namespace,
             name=volume.claim or volume.name,
             summary=(
@@ -40,8 +40,8 @@ def _unmounted_volumes(day: AccruedDay) -> Iterator[Finding]:
 def _extended_support(day: AccruedDay) -> Iterator[Finding]:
     if day.control_plane and day.terms.extended_support:
         yield Finding(
-            id=finding_id(day.cluster_id, EXTENDED_SUPPORT, "control-plane"),
-            kind=EXTENDED_SUPPORT,
+            id=finding_id(day.cluster_id, "extended_support", "control-plane"),
+            kind="extended_support",
             namespace=None,
             name=day.cluster_name,
             summary=(

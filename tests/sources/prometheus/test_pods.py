@@ -54,9 +54,10 @@ def requests(cluster):
 def test_a_pod_holds_its_sidecars_its_largest_init_container_and_its_overhead(store):
     rows = by_name(requests.result(store).workloads)
     meshed, exact = rows["meshed"], rows["pod-level"]
-    assert (meshed.cpu_request, meshed.memory_request_gib) == (1 + 0.5 + 0.25, 5 + 1)
+    assert (meshed.cpu_request, meshed.memory_request_gib) == (1 + 0.5 + 0.25, 1 + 5 + 1)
     assert (exact.cpu_request, exact.memory_request_gib, exact.gpu_request) == (1.75, 2, 2)
-    assert (meshed.cost, exact.cost) == (87.60, 52.56)
+    # Of $140.16, half goes by CPU, 1 : 1, and half by memory, 7 : 2.
+    assert (meshed.cost, exact.cost) == (89.55, 50.61)
 
 
 def test_an_init_container_counts_as_usage_only_for_the_time_it_ran(store):

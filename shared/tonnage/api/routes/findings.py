@@ -7,7 +7,8 @@ from msgspec import Meta
 from tonnage.api.endpoints import Call, Routes
 from tonnage.api.paging import Page, Paging, read_cursor, write_cursor
 from tonnage.api.replies import BadRequestError
-from tonnage.jobs.findings import KINDS, Pin, list_findings
+from tonnage.jobs.findings import Pin, list_findings
+from tonnage.model.findings import FINDING_KINDS
 from tonnage.model.snapshots import ListedFinding
 from tonnage.storage.records import digest
 
@@ -26,8 +27,9 @@ def findings(call: Call, query: FindingsQuery) -> Page[ListedFinding]:
 
     Savings of different kinds overlap: do not add them together.
     """
-    if query.kind and query.kind.casefold() not in KINDS:
-        message = f'kind: there is no "{query.kind[:80]}"; the kinds are {", ".join(KINDS)}'
+    if query.kind and query.kind.casefold() not in FINDING_KINDS:
+        kinds = ", ".join(FINDING_KINDS)
+        message = f'kind: there is no "{query.kind[:80]}"; the kinds are {kinds}'
         raise BadRequestError("invalid_query", message)
     listing = digest(query.cluster, query.kind, str(query.suppressed))[:8]
     listed, start = read_cursor(call.services, query, tuple[str, list[Pin]]) or (listing, None)

@@ -25,7 +25,8 @@ from tonnage.cli.output import print_json, print_tables
 from tonnage.cli.source_flags import KubeFlags, SourceFlags
 from tonnage.model.errors import InvalidInputError, NotFoundError
 from tonnage.model.gpu_report import GpuEntry, GpuReport
-from tonnage.render.text import counted, money, printable
+from tonnage.model.notices import counted
+from tonnage.render.text import money, printable
 
 _FOUND: Final = 1
 _MAX_REPORT_BYTES: Final = 256 * 2**20

@@ -20,11 +20,10 @@ from tonnage.model.clusters import Cluster
 from tonnage.model.days import AccruedDay, DayFacts, Terms
 from tonnage.model.errors import ConflictError, InvalidInputError
 from tonnage.model.jobs import Job
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, counted
 from tonnage.model.prices import Market
 from tonnage.pricing.catalog import type_key
 from tonnage.pricing.market import as_bought
-from tonnage.render.text import counted
 from tonnage.statements.accrual import price_day
 from tonnage.statements.findings import findings_of
 from tonnage.statements.periods import DAY, MOST_DAYS, WHOLE_DAY, DayRef, Span

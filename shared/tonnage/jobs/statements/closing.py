@@ -12,9 +12,8 @@ from tonnage.jobs.engine.submit import draft, submit, succeeded
 from tonnage.jobs.statements.periods import open_period, period_of
 from tonnage.model.errors import ConflictError
 from tonnage.model.jobs import Job, Progress
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, counted
 from tonnage.model.statement import Closing
-from tonnage.render.text import counted
 from tonnage.statements.document import Basis, build_statement
 from tonnage.statements.periods import Coverage, Span, month_named
 from tonnage.storage.statements import Frozen

@@ -20,9 +20,9 @@ from tonnage.model.commitments import (
     Usage,
     UsageCost,
 )
-from tonnage.model.findings import EXPIRING_COMMITMENT, UNUSED_COMMITMENT, Finding, finding_id
+from tonnage.model.findings import Finding, finding_id
 from tonnage.model.money import format_dollars, to_cents
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, first_few
 from tonnage.model.price_book import Commitment, CostType, InstancePrice
 from tonnage.model.prices import Rate
 from tonnage.model.units import HOURS_PER_MONTH
@@ -80,14 +80,14 @@ def commitment_findings(
                 f"{_title(held)} is {share:.0%} unused {when}, and {format_dollars(waste)} a month "
                 "buys nothing. Move usage to what it covers."
             )
-            yield _finding(UNUSED_COMMITMENT, held, summary, to_cents(waste) / 100)
+            yield _finding("unused_commitment", held, summary, to_cents(waste) / 100)
         if held.expires_at - now <= EXPIRY_NOTICE:
             summary = (
                 f"{_title(held)}, {format_dollars(held.commitment * HOURS_PER_MONTH)} a month, "
                 f"ends on {held.expires_at:%Y-%m-%d}. Unless it is renewed, what it covers goes "
                 "back to on-demand prices."
             )
-            yield _finding(EXPIRING_COMMITMENT, held, summary, None)
+            yield _finding("expiring_commitment", held, summary, None)
 
 
 def _common(estate: Estate, held: HeldReservation | HeldPlan, use: CommitmentUse) -> dict[str, Any]:
@@ -267,10 +267,10 @@ def _warnings(estate: Estate, rows: Sequence[InstancePrice], guessed: int) -> It
             f"{estate.plan_rate_fallback:.0%} of the list price. {see}",
         )
     if lacking := estate.lacking_upfront:
-        more = f" and {len(lacking) - 1:,} more" if len(lacking) > 1 else ""
+        which = first_few([each.id for each in lacking], 1)
         yield Notice(
             "estimated_reservation_rate",
-            f"AWS lists no upfront price for reservation {lacking[0].id}{more}, as after a "
+            f"AWS lists no upfront price for reservation {which}, as after a "
             "modification. Effective prices in such a family are estimated; the bill's are not.",
         )
     if built_in := sum(row.shelf_price_source == "built_in" for row in rows):

@@ -18,7 +18,7 @@ from tonnage.model.commitments import (
     UsageCost,
 )
 from tonnage.model.grouping import grouped
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, first_few
 from tonnage.model.prices import Rate
 from tonnage.pricing.commitments.lots import (
     Balance,
@@ -285,5 +285,5 @@ def _rateless(
 
 
 def _named(lots: Sequence[Lot]) -> str:
-    ids = [row.id for lot in lots for row in lot.rows]
-    return f'usage "{min(ids)}"' + (f" and {len(ids) - 1:,} more" if len(ids) > 1 else "")
+    ids = sorted(row.id for lot in lots for row in lot.rows)
+    return "usage " + first_few([f'"{each}"' for each in ids], 1)

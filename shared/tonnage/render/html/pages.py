@@ -4,7 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from tonnage.render.text import counted, money, percent, printable
+from tonnage.model.notices import counted
+from tonnage.render.text import money, percent, printable
 
 if TYPE_CHECKING:
     from jinja2 import Environment

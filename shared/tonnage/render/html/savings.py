@@ -6,22 +6,15 @@ from typing import Final
 
 from msgspec import Struct
 
-from tonnage.model.findings import Finding, finding_id
+from tonnage.model.findings import FINDING_KINDS, RIGHTSIZING, Finding, finding_id
+from tonnage.model.notices import counted
 from tonnage.model.result import RightsizingRow
 from tonnage.model.snapshots import ListedFinding
 from tonnage.render.html.figures import clipped
-from tonnage.render.text import counted
 
 # A report weighs this many findings, the largest, and spells out the first few.
 FINDINGS_WEIGHED: Final = 1000
 _SHOWN: Final = 6
-
-RIGHTSIZING: Final = "overprovisioned_workload"
-_NOUNS: Final = {
-    RIGHTSIZING: "oversized workload",
-    "underused_node": "under-used node",
-    "burst_surcharge": "surcharged burstable node",
-}
 
 
 class Saving(Struct, kw_only=True):
@@ -98,4 +91,5 @@ def with_rightsizing(
 
 
 def _noun(kind: str) -> str:
-    return _NOUNS.get(kind) or kind.replace("_", " ").replace("gpu", "GPU")
+    """A later release may have stored a kind that this one lacks."""
+    return FINDING_KINDS[kind].noun if kind in FINDING_KINDS else kind.replace("_", " ")

@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Struct
 
 from tonnage.model.allocation import Method
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, counted
 from tonnage.model.result import NamespaceRow, Result, Totals, WorkloadRow
 from tonnage.render.html.figures import (
     NOT_PRICED,
@@ -24,7 +24,7 @@ from tonnage.render.html.figures import (
 )
 from tonnage.render.html.pages import render_page
 from tonnage.render.html.savings import Advice, advice_from, with_rightsizing
-from tonnage.render.text import counted, money
+from tonnage.render.text import money
 
 NAMESPACES_SHOWN: Final = 15
 WORKLOADS_SHOWN: Final = 10

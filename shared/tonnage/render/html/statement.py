@@ -9,6 +9,7 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from tonnage.model.findings import Finding
+from tonnage.model.notices import counted
 from tonnage.model.statement import (
     COST_LEFT_OUT,
     Gap,
@@ -33,7 +34,7 @@ from tonnage.render.html.figures import (
 )
 from tonnage.render.html.pages import render_page
 from tonnage.render.html.savings import advice_from
-from tonnage.render.text import counted, money
+from tonnage.render.text import money
 
 _GRID_LINES: Final = 4
 # As many as fit on a phone.

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Final
 
-from tonnage.render.text import counted, printable
+from tonnage.model.notices import counted
+from tonnage.render.text import printable
 
 Message = dict[str, Any]
 _MAX_BLOCKS: Final = 50

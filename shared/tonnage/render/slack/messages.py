@@ -6,6 +6,7 @@ from typing import Final
 
 from tonnage.model.clusters import Cluster
 from tonnage.model.gpu_report import GpuEntry, GpuReport
+from tonnage.model.notices import counted
 from tonnage.model.result import NamespaceRow, Totals, WorkloadRow
 from tonnage.model.snapshots import ListedFinding, Snapshot
 from tonnage.model.statement import Statement, StatementRow
@@ -19,7 +20,7 @@ from tonnage.render.gpu_wording import (
     total_cost,
 )
 from tonnage.render.slack.blocks import Message, age, as_of, code, escaped, message
-from tonnage.render.text import counted, money, percent
+from tonnage.render.text import money, percent
 
 _INACTIVE: Final = "This cluster is inactive, so it has no findings. Activate it to see them."
 _OVERLAP: Final = "Savings of different kinds overlap; do not add them up."

@@ -6,8 +6,8 @@ from typing import Final
 from rich.console import RenderableType
 
 from tonnage.model.discovery import FoundCluster, Pool
+from tonnage.model.notices import counted
 from tonnage.render.terminal.layout import Column, FittedTable, plain
-from tonnage.render.text import counted
 
 _POD_BILLED: Final = ("fargate", "autopilot")
 _COUNTS: Final = (Column("On demand"), Column("Spot"))

@@ -8,9 +8,8 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from tonnage.model.notices import Check
+from tonnage.model.notices import Check, counted
 from tonnage.render.terminal.layout import plain
-from tonnage.render.text import counted
 
 _STYLES: Final = {"ok": "green", "note": "cyan", "warning": "yellow", "failed": "bold red"}
 _INDENT: Final = 9

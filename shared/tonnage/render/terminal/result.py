@@ -8,7 +8,8 @@ from rich.console import Group, RenderableType
 from rich.segment import Segment, Segments
 from rich.text import Text
 
-from tonnage.model.findings import Finding
+from tonnage.model.findings import FINDING_KINDS, Finding
+from tonnage.model.notices import counted
 from tonnage.model.result import (
     IdleNodeRow,
     NamespaceRow,
@@ -20,7 +21,7 @@ from tonnage.model.result import (
 )
 from tonnage.model.units import HOURS_PER_MONTH
 from tonnage.render.terminal.layout import Column, FittedTable, hanging, heading, more, plain
-from tonnage.render.text import cores, counted, memory, money, percent, printable
+from tonnage.render.text import cores, memory, money, percent, printable
 
 NOT_PRICED: Final = "not priced"
 _SOURCES: Final = {
@@ -50,11 +51,6 @@ _USE_AND_COST = [
     Column("Share", drop=1),
 ]
 _SAVING = Column("Saving/month", style="bold green")
-_NODE_FINDINGS = {
-    "underused_node": "Under-used nodes",
-    "burst_surcharge": "Nodes that would cost less without bursting",
-    "burst_overcommitted": "Burstable nodes with requests above their baseline",
-}
 
 
 # PART: The head of a report: the total, how complete it is, and where its prices came from.
@@ -401,9 +397,9 @@ def render_report(result: Result, *, title: str, top: int) -> Group:
         parts.append(rightsizing_table(result.rightsizing, top))
     if result.idle_nodes:
         parts.append(idle_node_table(result.idle_nodes, top, overlaps=bool(result.rightsizing)))
-    for kind, heading_text in _NODE_FINDINGS.items():
-        if findings := [finding for finding in result.findings if finding.kind == kind]:
-            parts += finding_list(heading_text, findings, top)
+    for name, kind in FINDING_KINDS.items():
+        if kind.heading and (findings := [each for each in result.findings if each.kind == name]):
+            parts += finding_list(kind.heading, findings, top)
     if result.warnings:
         parts.append(heading("Warnings"))
         parts.append(hanging([("!", notice.message) for notice in result.warnings], "bold yellow"))

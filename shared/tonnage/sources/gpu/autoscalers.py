@@ -9,8 +9,8 @@ import msgspec
 import yaml
 from msgspec import field
 
-from tonnage.gpu.warnings import listed
 from tonnage.model.inventory import Node
+from tonnage.model.notices import listed
 from tonnage.sources.gpu.optional import OptionalReads
 from tonnage.sources.kubernetes.config import KubeForbiddenError
 from tonnage.sources.kubernetes.objects import Object, Part

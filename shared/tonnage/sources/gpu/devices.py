@@ -7,9 +7,8 @@ from typing import Final, NamedTuple
 
 from tonnage.gpu.hardware import holds_gpus
 from tonnage.gpu.signals import DAY, HOUR, WORK
-from tonnage.gpu.warnings import listed
 from tonnage.model.gpu_facts import Device, Machine, Pod, Reading, Steps
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, listed
 from tonnage.sources.gpu import queries
 from tonnage.sources.gpu.activity import by_series, gauges_of, read_activity
 from tonnage.sources.gpu.coverage import read_counts, stretches

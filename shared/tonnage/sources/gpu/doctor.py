@@ -7,10 +7,9 @@ from typing import Final
 from tonnage.gpu.signals import DAY, HOUR, is_measured, missing_signals
 from tonnage.gpu.survey import MIG, NO_HOLDER, NO_SERIES
 from tonnage.gpu.verdicts import LEAST_COVERAGE
-from tonnage.gpu.warnings import listed
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.gpu_facts import Device, Machine, Reading
-from tonnage.model.notices import Check
+from tonnage.model.notices import Check, listed
 from tonnage.model.units import GPU_SCAN_WINDOW, parse_window
 from tonnage.sources.gpu import queries
 from tonnage.sources.gpu.activity import by_series

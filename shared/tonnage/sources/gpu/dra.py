@@ -6,13 +6,11 @@ from typing import Final, Literal
 
 from msgspec import field
 
+from tonnage.model.accelerators import DRA_CLASSES, DRA_DRIVERS
 from tonnage.model.gpu_facts import ClaimedDevice
 from tonnage.sources.gpu.optional import OptionalReads
 from tonnage.sources.kubernetes.objects import Object, Part, PodObject
 
-# Other drivers hand out network cards, and NVIDIA's compute-domain driver hands out channels.
-_GPU_DRIVERS: Final = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")
-_GPU_CLASSES: Final = (*_GPU_DRIVERS, "mig.nvidia.com")
 _VERSIONS: Final = ("v1", "v1beta2", "v1beta1")
 CLAIMS: Final = [f"/apis/resource.k8s.io/{version}/resourceclaims" for version in _VERSIONS]
 SLICES: Final = [f"/apis/resource.k8s.io/{version}/resourceslices" for version in _VERSIONS]
@@ -34,7 +32,7 @@ class _Request(Part):
     @property
     def is_for_gpus(self) -> bool:
         choices = filter(None, (self, self.exactly, *self.first_available))
-        return any(each.device_class_name in _GPU_CLASSES for each in choices)
+        return any(each.device_class_name in DRA_CLASSES for each in choices)
 
 
 class _Devices(Part):
@@ -97,7 +95,7 @@ class Claims:
         devices = [
             ClaimedDevice(each.driver, each.pool, each.device)
             for each in allocation.devices.results
-            if each.driver in _GPU_DRIVERS and not each.admin_access
+            if each.driver in DRA_DRIVERS and not each.admin_access
         ]
         for consumer in claim.status.reserved_for:
             if consumer.resource == "pods":
@@ -120,7 +118,7 @@ def read_offered(reads: OptionalReads) -> dict[str, list[ClaimedDevice]]:
     offered: dict[str, list[ClaimedDevice]] = defaultdict(list)
     loss = "GPUs that only a DRA driver offers may be missing from the census"
     for spec in (each.spec for each in reads.items(SLICES, _Slice, loss) or ()):
-        if spec.driver in _GPU_DRIVERS and spec.node_name:
+        if spec.driver in DRA_DRIVERS and spec.node_name:
             offered[spec.node_name] += [
                 ClaimedDevice(spec.driver, spec.pool.name, each.name) for each in spec.devices or ()
             ]

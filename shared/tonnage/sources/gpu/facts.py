@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Final
 
-from tonnage.gpu.hardware import COUNT_LABEL, holds_gpus, hosts_of
+from tonnage.gpu.hardware import holds_gpus, hosts_of
 from tonnage.gpu.scale_down import KARPENTER_POOL
 from tonnage.gpu.survey import period_of, survey
+from tonnage.model.accelerators import COUNT_LABEL
 from tonnage.model.gpu_facts import GpuFacts, Machine, Pod
 from tonnage.pricing.catalog import with_shape
 from tonnage.sources.gpu.autoscalers import read_frozen_pools, read_minimums

@@ -9,8 +9,8 @@ from typing import Final, Literal
 from msgspec.structs import replace
 
 from tonnage.gpu import scale_down
-from tonnage.gpu.hardware import is_gpu_resource, is_hardware_label
 from tonnage.gpu.remedies import OWNER_KEYS, POOL_LABELS
+from tonnage.model.accelerators import accelerator_of, is_hardware_label
 from tonnage.model.errors import SourceError
 from tonnage.model.gpu_facts import ClaimedDevice, ContainerFacts, Machine, Owner, Pod, Run
 from tonnage.model.inventory import Node
@@ -29,6 +29,7 @@ from tonnage.sources.kubernetes.objects import (
     Reference,
     StateDetail,
 )
+from tonnage.sources.kubernetes.requests import pod_request
 
 _NODE_LABELS: Final = (HOSTNAME_LABEL, *POOL_LABELS)
 _LONGEST_REASON: Final = 300
@@ -99,19 +100,18 @@ def unread_owner(reference: Reference) -> Owner:
 
 
 def gpu_counts(quantities: Quantities) -> dict[str, int]:
-    counts = {name: ceil(_amount(n)) for name, n in quantities.items() if is_gpu_resource(name)}
+    counts = {name: ceil(_amount(n)) for name, n in quantities.items() if accelerator_of(name)}
     return {name: count for name, count in counts.items() if count > 0}
 
 
 def gpu_requests(spec: PodSpec) -> dict[str, int]:
-    """As the scheduler counts: the most that is needed at any one stage of the pod's life."""
-    sidecars, most = Counter[str](), Counter[str]()
-    for container in spec.init_containers:
-        if container.restart_policy == "Always":
-            sidecars += _asked(container)
-        else:
-            most |= sidecars + _asked(container)
-    return dict(most | sum(map(_asked, spec.containers), sidecars))
+    apps = list(map(_asked, spec.containers))
+    inits = [(_asked(each), each.is_sidecar) for each in spec.init_containers]
+    names = dict.fromkeys(name for asked in (*(a for a, _ in inits), *apps) for name in asked)
+    return {
+        name: round(pod_request([a[name] for a in apps], [(a[name], stays) for a, stays in inits]))
+        for name in names
+    }
 
 
 def _asked(container: Container) -> Counter[str]:
@@ -122,10 +122,7 @@ def _containers(source: PodObject) -> list[ContainerFacts]:
     status = source.status
     statuses = {s.name: s for s in (*status.init_container_statuses, *status.container_statuses)}
     roles: Sequence[tuple[Container, Literal["app", "init", "sidecar"]]] = [
-        *(
-            (each, "sidecar" if each.restart_policy == "Always" else "init")
-            for each in source.spec.init_containers
-        ),
+        *((each, "sidecar" if each.is_sidecar else "init") for each in source.spec.init_containers),
         *((each, "app") for each in source.spec.containers),
     ]
     # A running pod whose kubelet has not reported a container is not known to be waiting.

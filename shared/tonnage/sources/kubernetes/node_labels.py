@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Final
 
+from tonnage.model.accelerators import MODEL_LABELS
 from tonnage.model.inventory import CapacityType, Compute, Node, label_key
 
 _INSTANCE_TYPE: Final = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
@@ -28,13 +29,6 @@ _SPOT_FLAGS: Final = ("cloud.google.com/gke-spot", "cloud.google.com/gke-preempt
 _SPOT_WORDS: Final = {"spot", "preemptible"}
 # Karpenter's `reserved` is a capacity reservation, which is billed at the on-demand price.
 _ON_DEMAND_WORDS: Final = {"on_demand", "on-demand", "standard", "regular", "reserved"}
-_GPU_MODEL: Final = (
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "eks.amazonaws.com/instance-gpu-name",
-    "amd.com/gpu.product-name",
-)
 _ROLE_PREFIX: Final = label_key("node-role.kubernetes.io/")
 
 _COMPUTE_CLASS: Final = "cloud.google.com/compute-class"
@@ -70,7 +64,7 @@ def node_from_labels(name: str, labels: Mapping[str, str], provider_id: str | No
         roles=_roles(known),
         architecture=_first(known, "kubernetes.io/arch", "beta.kubernetes.io/arch"),
         os=_first(known, "kubernetes.io/os", "beta.kubernetes.io/os"),
-        gpu_model=_first(known, *_GPU_MODEL),
+        gpu_model=_first(known, *MODEL_LABELS),
         labels=known,
     )
 

@@ -1,4 +1,4 @@
-"""Kubernetes objects, with only the fields that the scan reads."""
+"""Kubernetes objects, with only the fields that Tonnage reads."""
 
 from datetime import datetime
 
@@ -68,6 +68,11 @@ class Container(Part):
     name: str = ""
     restart_policy: str | None = None
     resources: Resources = field(default_factory=Resources)
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Of an init container: it goes on running beside the others."""
+        return self.restart_policy == "Always"
 
 
 class PodSpec(Part):

@@ -1,21 +1,43 @@
 """What a pod holds of its node, counted as the scheduler counts it."""
 
+from collections.abc import Iterable
 from math import fsum
 from typing import Final
 
 from msgspec import Struct
 
+from tonnage.model.accelerators import ALLOCATED_RESOURCES
 from tonnage.model.inventory import label_key
 
-GPUS: Final = ("nvidia_com_gpu", "amd_com_gpu")
+GPUS: Final = tuple(map(label_key, ALLOCATED_RESOURCES))
 # The dots match both kube-state-metrics' `nvidia_com_gpu` and the scheduler's `nvidia.com/gpu`.
-RESOURCES: Final = 'resource=~"cpu|memory|pods|nvidia.com.gpu|amd.com.gpu"'
+RESOURCES: Final = f'resource=~"cpu|memory|pods|{"|".join(GPUS).replace("_", ".")}"'
 
 Amounts = dict[str, float]
 
 
+def pod_request(apps: Iterable[float], inits: Iterable[tuple[float, bool]]) -> float:
+    """The most of one resource that a pod's containers need at any stage of its life.
+
+    `inits` are the init containers in order, each with whether it is a sidecar: one that goes on
+    running beside all that start after it.
+    """
+    sidecars: list[float] = []
+    most = 0.0
+    for amount, is_sidecar in inits:
+        if is_sidecar:
+            sidecars.append(amount)
+        else:
+            most = max(most, fsum([*sidecars, amount]))
+    return max(most, fsum([*apps, *sidecars]))
+
+
 class Requests(Struct):
-    """Amounts are by resource, and containers by name."""
+    """A pod's requests as metrics give them. Amounts are by resource, and containers by name.
+
+    kube-state-metrics does not give the order of init containers. Sidecars are taken to start
+    first, which is the order that holds the most. The scheduler's own figure needs no assumption.
+    """
 
     apps: dict[str, Amounts] = {}
     # Sidecars among them.
@@ -31,17 +53,15 @@ class Requests(Struct):
     def held(self, resource: str) -> float:
         if resource in self.scheduled:
             return self.scheduled[resource]
-        containers = self.long_running if self.sidecars else self.apps
-        running = fsum([amounts.get(resource, 0.0) for amounts in containers.values()])
-        return max(running + self.overhead.get(resource, 0.0), self.floor(resource))
+        apps = [a.get(resource, 0.0) for name, a in self.apps.items() if name not in self.sidecars]
+        order = sorted(self.inits, key=self.sidecars.__contains__, reverse=True)
+        inits = [(self.inits[name].get(resource, 0.0), name in self.sidecars) for name in order]
+        return pod_request(apps, inits) + self.overhead.get(resource, 0.0)
 
     def floor(self, resource: str) -> float:
         """What it would hold if its long-running containers asked for nothing."""
-        overhead = self.overhead.get(resource, 0.0)
-        if not self.inits:
-            return overhead
         once = [a.get(resource, 0.0) for name, a in self.inits.items() if name not in self.sidecars]
-        return max(once, default=0.0) + overhead
+        return max(once, default=0.0) + self.overhead.get(resource, 0.0)
 
 
 def record(amounts: Amounts, resource: str, value: float) -> None:

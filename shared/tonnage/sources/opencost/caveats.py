@@ -5,11 +5,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Final
 
 from tonnage.model.inventory import Workload
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, listed
 from tonnage.sources.opencost.ledger import Ledger
 from tonnage.sources.opencost.rows import Owner, Pod, Use
 from tonnage.sources.opencost.tracks import Amounts, ContainerTrack
-from tonnage.sources.opencost.wording import listed
 
 # Kubecost works through its data in batches, and is often an hour behind.
 _STALE_AFTER_SECONDS: Final = 2 * 3600
@@ -40,7 +39,7 @@ def caveats(
     if ledger.machines and unlisted:
         yield Notice(
             "nodes_not_in_assets",
-            f"Pods run on {listed(unlisted)}, of which the assets API says nothing. "
+            f"Pods run on {listed(unlisted, 3)}, of which the assets API says nothing. "
             "A new node shows there after some minutes: sync again.",
         )
 
@@ -62,13 +61,13 @@ def unknown_amounts(
     if names := {_name(o) for o, cpu, ram in containers if None in (cpu.request, ram.request)}:
         yield Notice(
             "unknown_requests",
-            f"The source gives no number for a request of {listed(names)}, so it counts as "
+            f"The source gives no number for a request of {listed(names, 3)}, so it counts as "
             "none and their share may be too small. Check the source's own Prometheus.",
         )
     if names := {_name(o) for o, cpu, ram in containers if None in (cpu.mean, ram.mean)}:
         yield Notice(
             "no_usage",
-            f"The source has no usage for pods of {listed(names)}. "
+            f"The source has no usage for pods of {listed(names, 3)}. "
             "Check that its Prometheus scrapes cAdvisor.",
         )
 
@@ -84,7 +83,7 @@ def _peaks(workloads: Sequence[Workload]) -> Iterator[Notice]:
     if lacking:
         yield Notice(
             "no_peaks",
-            f"The source lacks peaks for {listed(lacking)}, and without one a request gets no "
+            f"The source lacks peaks for {listed(lacking, 3)}, and without one a request gets no "
             "recommendation. Read its Prometheus directly to have them.",
         )
     if any_known:

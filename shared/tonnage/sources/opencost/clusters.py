@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import Final
 
 from tonnage.model.errors import InvalidInputError, SourceError
+from tonnage.model.notices import listed
 from tonnage.sources.opencost.replies import Item
-from tonnage.sources.opencost.wording import listed
 
 _SELECTOR: Final = re.compile(r"""\s*\{?\s*cluster(?:_id)?\s*=\s*(["']?)([^"'{},~]+?)\1\s*\}?\s*""")
 _MOST_LISTED: Final = 20

@@ -11,7 +11,7 @@ from msgspec import Struct, msgpack
 from tonnage.model.days import DayFacts
 from tonnage.model.errors import SourceError
 from tonnage.model.inventory import label_key
-from tonnage.model.notices import Check, Notice
+from tonnage.model.notices import Check, Notice, listed
 from tonnage.model.sources import Source
 from tonnage.sources.http.connection import Connection
 from tonnage.sources.opencost.allocations import read_day
@@ -22,7 +22,6 @@ from tonnage.sources.opencost.day_assets import Assets
 from tonnage.sources.opencost.day_spans import Span
 from tonnage.sources.opencost.rows import Day
 from tonnage.sources.opencost.windows import Window, days
-from tonnage.sources.opencost.wording import listed
 from tonnage.sources.reader import (
     DAY,
     FURTHEST_DAYS,
@@ -148,7 +147,9 @@ class OpenCostHistory:
 
     def _no_nodes(self, clusters: set[str]) -> Notice:
         others = clusters - {self._cluster} if self._cluster else ()
-        advice = f"the selector, as it has {listed(others)}" if others else "that it was collecting"
+        advice = (
+            f"the selector, as it has {listed(others, 3)}" if others else "that it was collecting"
+        )
         return Notice(
             "no_node_data",
             f"The assets API has no nodes for this day. If the cluster existed, check {advice}.",

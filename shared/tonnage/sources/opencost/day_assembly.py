@@ -11,14 +11,13 @@ from tonnage.model.days import DayFacts, LoadBalancer, Mount, Provider, Volume
 from tonnage.model.errors import SourceError
 from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Inventory, Node, Origin, Workload
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, listed
 from tonnage.sources.kubernetes.node_labels import node_from_labels
 from tonnage.sources.opencost.caveats import unknown_amounts
 from tonnage.sources.opencost.day_assets import Assets, Sighting, Thing
 from tonnage.sources.opencost.day_pods import Host, placements, spans_of
 from tonnage.sources.opencost.day_spans import Span, hours, joined, shared, weighted
 from tonnage.sources.opencost.rows import Day, Row
-from tonnage.sources.opencost.wording import listed
 
 # By volume and then by workload, the hours of the pods that mounted it.
 Mounts = dict[str, dict[int, float]]
@@ -136,7 +135,7 @@ def _caveats(rows: Sequence[Row], unlisted: set[str]) -> Iterator[Notice]:
     if unlisted:
         yield Notice(
             "nodes_not_in_assets",
-            f"Pods ran on {listed(unlisted)}, of which the assets API says nothing, so that is "
+            f"Pods ran on {listed(unlisted, 3)}, of which the assets API says nothing, so that is "
             "not priced. Read the source's Prometheus directly.",
         )
     yield from unknown_amounts([(row.owner, row.cpu, row.memory) for row in rows])

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tonnage.model.errors import SourceError
 from tonnage.model.inventory import label_key
+from tonnage.model.notices import first_few
 from tonnage.sources.prometheus.promql import quote
 
 AnyLabels = dict[str, str]
@@ -118,10 +119,9 @@ def require_one_cluster(series: Iterable[Mapping[str, str]]) -> None:
         if named and {own(row, "node") for row in rows} - {""} - named:
             values.add("")
         if len(values) > 1:
-            listed = ", ".join(map(quote, sorted(values)[:_MOST_LISTED]))
-            more = f" and {len(values) - _MOST_LISTED:,} more" * (len(values) > _MOST_LISTED)
+            listed = first_few(list(map(quote, sorted(values))), _MOST_LISTED)
             raise SourceError(
                 "several_clusters",
-                f"This Prometheus holds several clusters: the label {label} is {listed}{more}. "
+                f"This Prometheus holds several clusters: the label {label} is {listed}. "
                 f"Pick one with a selector, such as {label}={quote(max(values))}",
             )

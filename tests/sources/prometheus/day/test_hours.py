@@ -165,13 +165,13 @@ def test_requests_that_change_count_as_they_were(store):
 
 @day()
 def sidecars(cluster):
-    init = Container("setup", cpu=3, memory=1, kind="init")
-    cluster.pod("shop", "web", "a", SMALL, init, Container("proxy", cpu=1, kind="sidecar"))
+    init = Container("setup", cpu=2, memory=1, gpus=2, kind="init")
+    cluster.pod("shop", "web", "a", SMALL, init, Container("proxy", cpu=1, gpus=1, kind="sidecar"))
 
 
-def test_a_pod_holds_its_largest_init_container_or_the_rest_together(store):
+def test_a_pod_holds_its_sidecars_beside_its_largest_init_container_or_its_apps(store):
     web = sidecars.read(store).inventory.placements[0]
-    assert (web.cpu_request, web.memory_request_bytes) == (3, 4 * GIB)
+    assert (web.cpu_request, web.memory_request_bytes, web.gpu_request) == (1 + 2, 4 * GIB, 1 + 2)
 
 
 @day()
