@@ -12,7 +12,8 @@ from tonnage.cli.failures import tell
 from tonnage.cli.output import print_json, print_tables
 from tonnage.clouds.registry import member_accounts, scan_account
 from tonnage.clouds.scanning import Faults, concurrently
-from tonnage.model.accounts import Account, Cloud
+from tonnage.model.accounts import Account
+from tonnage.model.clouds import Cloud
 from tonnage.model.discovery import FoundCluster, Listing, ScanError
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
 

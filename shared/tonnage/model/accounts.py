@@ -1,11 +1,10 @@
 """A linked AWS account or GCP project."""
 
 from datetime import datetime
-from typing import Literal
 
 from msgspec import Struct
 
-Cloud = Literal["aws", "gcp"]
+from tonnage.model.clouds import Cloud
 
 
 class Account(Struct, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
-from tonnage.model.accounts import Cloud
+from tonnage.model.clouds import Cloud
 from tonnage.model.commitments import Reservation, SavingsPlan
 from tonnage.model.jobs import Failure
 from tonnage.model.prices import CreditMode, RateKey

@@ -2,11 +2,18 @@
 
 import re
 from collections.abc import Iterable
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 
-from tonnage.model.accounts import Cloud
-from tonnage.model.days import DayFacts, LoadBalancerKind, Provider
 from tonnage.model.inventory import Node
+
+if TYPE_CHECKING:
+    from tonnage.model.days import DayFacts
+
+Cloud = Literal["aws", "gcp"]
+# A cloud's managed Kubernetes.
+Provider = Literal["eks", "gke"]
+# AWS has the first three. `gcp` is a forwarding rule.
+LoadBalancerKind = Literal["network", "application", "classic", "gcp"]
 
 _AWS: Final = re.compile(r"aws://.*/(i-[0-9a-z]+)")
 _GCE: Final = re.compile(r"gce://([^/]+)/([^/]+)/([^/]+)")
@@ -38,7 +45,7 @@ CLOUDS: Final = {
 }
 
 
-def cloud_of_day(facts: DayFacts) -> CloudFacts | None:
+def cloud_of_day(facts: "DayFacts") -> CloudFacts | None:
     by_hint = {hint: each for each in CLOUDS.values() for hint in (each.provider, each.scheme)}
     schemes = ((node.provider_id or "").partition(":")[0] for node in facts.inventory.nodes)
     return next((by_hint[hint] for hint in (facts.provider, *schemes) if hint in by_hint), None)

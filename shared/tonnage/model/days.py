@@ -1,18 +1,16 @@
 """One cluster's UTC day: what ran, and then what it cost and who pays."""
 
 import datetime
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
 from tonnage.model.allocation import Policy
+from tonnage.model.clouds import LoadBalancerKind, Provider
 from tonnage.model.inventory import Inventory
 from tonnage.model.notices import Notice
 from tonnage.model.prices import CreditMode, NodePrice, Rate
 
-Provider = Literal["eks", "gke"]
-# AWS has the first three. `gcp` is a forwarding rule.
-LoadBalancerKind = Literal["network", "application", "classic", "gcp"]
 HoursOfDay = Annotated[float, Meta(ge=0, le=24)]
 MICROS_PER_DOLLAR: Final = 1_000_000
 

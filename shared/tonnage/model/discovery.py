@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tonnage.model.clouds import Provider
 from tonnage.model.inventory import CapacityType, UsageSource
 
-Provider = Literal["eks", "gke"]
 # `fargate` and `autopilot` bill by the pod, and have no nodes.
 PoolKind = Literal[
     "node_group", "karpenter", "auto_mode", "self_managed", "node_pool", "fargate", "autopilot"

@@ -3,12 +3,12 @@
 import re
 from typing import Final, Literal, NamedTuple
 
+from tonnage.model.clouds import Cloud
 from tonnage.model.inventory import Node
 from tonnage.model.prices import NodePrice, PriceSource
 from tonnage.pricing.catalog import (
     ATTACHED_PRICES,
     PRICED_REGION,
-    Cloud,
     find_type,
     gpu_name,
     takes_attached_gpus,

@@ -3,15 +3,15 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import Final, Literal
+from typing import Final
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from tonnage.model.clouds import Cloud
 from tonnage.model.inventory import Node
 from tonnage.model.units import GIB, MIB
 
-Cloud = Literal["aws", "gcp"]
 PRICED_REGION: Final[dict[Cloud, str]] = {"aws": "us-east-1", "gcp": "us-central1"}
 # GCP names an n1 custom shape without its family, and gives the memory in MiB.
 _CUSTOM: Final = re.compile(r"(?:(e2|n1|n2|n2d)-)?custom-([1-9]\d{0,2})-([1-9]\d{2,6})(-ext)?")

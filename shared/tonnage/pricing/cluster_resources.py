@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from math import fsum
 from typing import Final
 
-from tonnage.model.days import LoadBalancer, LoadBalancerKind, Volume
-from tonnage.pricing.catalog import Cloud
+from tonnage.model.clouds import Cloud, LoadBalancerKind
+from tonnage.model.days import LoadBalancer, Volume
 
 _GIB_MONTH: Final = {
     "gp3": 0.08,

@@ -11,9 +11,8 @@ from tonnage.allocation.methods import split_by_requests
 from tonnage.allocation.node_rows import bill_nodes
 from tonnage.allocation.totals import round_total
 from tonnage.allocation.warnings import bounded, gap_warnings, method_warnings
-from tonnage.model.accounts import Cloud
 from tonnage.model.allocation import Costing, OverheadMode, Policy, Share
-from tonnage.model.clouds import cloud_of_day
+from tonnage.model.clouds import Cloud, cloud_of_day
 from tonnage.model.days import (
     AccruedDay,
     ControlPlaneCharge,

@@ -7,8 +7,8 @@ from typing import Final, Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from tonnage.model.accounts import Cloud
 from tonnage.model.billing import Readings
+from tonnage.model.clouds import Cloud
 from tonnage.model.price_book import BillRates, Book, EffectivePrice, InstancePrice, Rates
 from tonnage.storage.ports import Blobs
 from tonnage.storage.records import FORMAT, check_format

@@ -14,8 +14,9 @@ from tonnage.jobs.clusters.purge import delete_cluster
 from tonnage.jobs.clusters.settings import Changes, EndpointChange
 from tonnage.jobs.engine.submit import new_id
 from tonnage.model.allocation import IdleMode, Method, OverheadMode
+from tonnage.model.clouds import Provider
 from tonnage.model.clusters import Cluster, SourceSearch
-from tonnage.model.discovery import Pool, Provider
+from tonnage.model.discovery import Pool
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.notices import Notice
 from tonnage.model.result import Totals

@@ -9,8 +9,9 @@ from tonnage.clouds.gcp.prices import unit_prices
 from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.jobs.prices.refresher import Refresher
 from tonnage.jobs.prices.sign_in import AwsSignIn, google_access
-from tonnage.model.accounts import Account, Cloud
+from tonnage.model.accounts import Account
 from tonnage.model.billing import HeldPlan, Offer, Readings, plan_rate_key
+from tonnage.model.clouds import Cloud
 from tonnage.model.grouping import grouped
 from tonnage.model.prices import RateKey
 from tonnage.pricing.book.inputs import active_plans, running

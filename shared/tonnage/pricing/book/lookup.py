@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tonnage.model.accounts import Cloud
 from tonnage.model.billing import DataKind, PriceSourceStatus, unit_prices_key
-from tonnage.model.clouds import resource_id
+from tonnage.model.clouds import Cloud, resource_id
 from tonnage.model.inventory import Node
 from tonnage.model.notices import Notice
 from tonnage.model.price_book import EffectivePrice, Rates

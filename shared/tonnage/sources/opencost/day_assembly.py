@@ -6,8 +6,8 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from tonnage.model.clouds import disk_type, load_balancer_kind, provider_of
-from tonnage.model.days import DayFacts, LoadBalancer, Mount, Provider, Volume
+from tonnage.model.clouds import Provider, disk_type, load_balancer_kind, provider_of
+from tonnage.model.days import DayFacts, LoadBalancer, Mount, Volume
 from tonnage.model.errors import SourceError
 from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Inventory, Node, Origin, Workload

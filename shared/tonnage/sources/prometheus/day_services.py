@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from tonnage.model.clouds import load_balancer_kind
-from tonnage.model.days import LoadBalancer, Provider
+from tonnage.model.clouds import Provider, load_balancer_kind
+from tonnage.model.days import LoadBalancer
 from tonnage.model.grouping import grouped
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.day_clock import Clock

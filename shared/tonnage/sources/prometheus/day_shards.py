@@ -9,8 +9,8 @@ from typing import Final
 
 from msgspec import Struct, field
 
-from tonnage.model.clouds import provider_of
-from tonnage.model.days import LoadBalancer, Provider
+from tonnage.model.clouds import Provider, provider_of
+from tonnage.model.days import LoadBalancer
 from tonnage.model.notices import Notice
 from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient

@@ -6,8 +6,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from tonnage.model.clouds import disk_type
-from tonnage.model.days import Provider, Volume
+from tonnage.model.clouds import Provider, disk_type
+from tonnage.model.days import Volume
 from tonnage.model.grouping import grouped
 from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient
