@@ -3,13 +3,18 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo test lint bench lock openapi
+.PHONY: demo test programs lint bench lock openapi
 
 demo: .venv/runtime
 	@$(BIN)/tonnage demo
 
-test: .venv/dev
-	$(BIN)/pytest -q -n auto --dist loadfile
+# `make test ONLY=tests/gpu` runs a part.
+test: .venv/dev programs
+	$(BIN)/pytest -q -n auto --dist loadfile $(ONLY)
+
+# Gets the servers that the tests start. What it cannot get, the tests name as they end.
+programs:
+	@$(PYTHON) -m tools.programs
 
 lint: .venv/dev lint-template
 	$(BIN)/ruff check .
@@ -18,7 +23,7 @@ lint: .venv/dev lint-template
 	$(BIN)/lint-imports --no-cache
 
 # `make bench ONLY=allocate` runs one. An installed copy starts from bytecode, so these do too.
-bench: .venv/dev
+bench: .venv/dev programs
 	$(BIN)/python -m compileall -q shared functions
 	$(BIN)/python -m benchmarks $(ONLY)
 

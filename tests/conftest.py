@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.support.programs import not_tested
+
 pytest_plugins = [
     f"tests.support.{name}" for name in ("api_server", "cloud_accounts", "command", "history")
 ]
@@ -21,6 +23,14 @@ os.environ.update(
 )
 for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_REGION", "GOOGLE_APPLICATION_CREDENTIALS"):
     os.environ.pop(name, None)
+
+
+def pytest_unconfigure(config):
+    """This comes after pytest's own count, so these are the run's last lines."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal and not hasattr(config, "workerinput"):
+        for line in not_tested(terminal.stats.get("skipped", [])):
+            terminal.write_line(line, yellow=True)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ FAULT_SEEDS ?= 5
 
 .PHONY: check-lambda check-faults check-limits fuzz-api fuzz-upload lock-checks
 
-check-lambda: build $(CHECKS)/ready
+check-lambda: build $(CHECKS)/ready programs
 	$(BIN)/pytest -q tests/system/check_lambda.py
 
 check-faults: .venv/dev

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Final
 
 from tests.render import month
-from tests.support.browser import CHROMIUM, chromium
+from tests.support.browser import chromium
 from tonnage.render.html.statement import render_statement_html
+from tools.programs import find, need_of, remedy
 
 PICTURE: Final = Path(__file__).parents[1] / "docs" / "images" / "report.png"
 _WIDTH: Final = 900
 
 
 def main() -> None:
-    if CHROMIUM is None:
-        sys.exit("chromium is not on PATH; on Debian, run: apt-get install chromium")
+    if not find("chromium"):
+        sys.exit(f"Chromium is missing. To get it: {remedy(need_of('chromium'))}")
     days = month.example_days(month.MAY) + month.example_days(month.JUNE)
     findings = [finding for name in month.CLUSTERS for finding in month.snapshot(name).findings]
     report = render_statement_html(month.statement_of(days, month.JUNE), findings)

@@ -2,20 +2,18 @@
 
 import atexit
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import time
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
-import pytest
+from tests.support.programs import require
 
 _LAUNCHERS = {
-    "FIRESTORE_EMULATOR_HOST": "cloud-firestore-emulator/cloud_firestore_emulator",
-    "PUBSUB_EMULATOR_HOST": "pubsub-emulator/bin/cloud-pubsub-emulator",
+    "FIRESTORE_EMULATOR_HOST": "cloud_firestore_emulator",
+    "PUBSUB_EMULATOR_HOST": "cloud-pubsub-emulator",
 }
 # They start sooner without the optimising compiler.
 _JAVA = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
@@ -23,19 +21,14 @@ _JAVA = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
 
 @cache
 def emulators():
-    """The variables that send Google's clients to them. No registry has them, so CI skips too."""
-    platform = Path(shutil.which("gcloud") or os.devnull).resolve().parents[1] / "platform"
-    if not all((platform / each).exists() for each in _LAUNCHERS.values()) or not shutil.which(
-        "java"
-    ):
-        pytest.skip(
-            "needs Java, and `gcloud components install cloud-firestore-emulator pubsub-emulator`"
-        )
+    """The variables that send Google's clients to them."""
+    launchers = {name: require(program) for name, program in _LAUNCHERS.items()}
+    require("java")
     started = {}
-    for name, launcher in _LAUNCHERS.items():
+    for name, launcher in launchers.items():
         port = free_port()
         process = subprocess.Popen(
-            [platform / launcher, "--host=127.0.0.1", f"--port={port}"],
+            [launcher, "--host=127.0.0.1", f"--port={port}"],
             env=os.environ | _JAVA,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

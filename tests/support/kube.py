@@ -4,7 +4,6 @@ No controller, scheduler or kubelet runs: objects stay as a test writes them.
 """
 
 import atexit
-import os
 import secrets
 import shutil
 import socket
@@ -17,16 +16,14 @@ from functools import cache
 from pathlib import Path
 
 import httpx
-import pytest
 import trustme
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.support.programs import require
 from tonnage.sources.kubernetes.config import KubeConfig
 
-INSTALL = ".ci/install-servers"
-INSTALLED = Path.home() / ".cache/tonnage/kube/bin"
 # On the server's certificate beside 127.0.0.1.
 SERVER_NAME = "kubernetes.test"
 _READY_WITHIN_SECONDS = 180
@@ -119,7 +116,7 @@ def shared_kube():
 @contextmanager
 def start_kube():
     """A server of your own, for a test that must know every node and pod."""
-    etcd, apiserver = _program("etcd"), _program("kube-apiserver")
+    etcd, apiserver = require("etcd"), require("kube-apiserver")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         authority, token = trustme.CA(), secrets.token_hex()
@@ -138,14 +135,6 @@ def start_kube():
         )
         _wait(lambda: _is_ready(admin, processes, folder), "kube-apiserver", _READY_WITHIN_SECONDS)
         yield Kube(url, authority, folder / "ca.pem", admin)
-
-
-def _program(name):
-    folders = [os.environ.get("TONNAGE_KUBE_BIN"), os.environ.get("PATH"), str(INSTALLED)]
-    if found := shutil.which(name, path=os.pathsep.join(filter(None, folders))):
-        return found
-    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return give_up(f"no {name}: run {INSTALL}, or set TONNAGE_KUBE_BIN to its folder")
 
 
 def _write_secrets(folder, authority, token):

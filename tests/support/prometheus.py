@@ -7,7 +7,6 @@ Starting one takes about a second, so scenarios share a server, apart by time or
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -18,7 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
-import pytest
+
+from tests.support.programs import require
 
 SERVERS = ("prometheus", "victoria-metrics")
 
@@ -47,14 +47,9 @@ def running(server: str, series: Iterable[Series], *flags: str) -> Iterator[str]
                 yield url
 
 
-def require(server: str) -> None:
-    if not shutil.which(server):
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"{server} is not installed: apt-get install {server}")
-
-
 def backfill(series: Iterable[Series], folder: Path) -> None:
     """Write the series as Prometheus blocks."""
+    promtool = require("promtool")
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.writelines(_lines(series, per_second=1))
         is_empty = not file.tell()
@@ -62,21 +57,21 @@ def backfill(series: Iterable[Series], folder: Path) -> None:
         file.flush()
         if not is_empty:
             # promtool reads the whole file again for each block.
-            command = ["promtool", "tsdb", "create-blocks-from", "--max-block-duration=200000h"]
+            command = [promtool, "tsdb", "create-blocks-from", "--max-block-duration=200000h"]
             subprocess.run([*command, "-q", "openmetrics", file.name, folder], check=True)
 
 
 @contextmanager
 def serving_blocks(folder: Path, *flags: str) -> Iterator[str]:
-    command = ["prometheus", f"--config.file={os.devnull}", f"--storage.tsdb.path={folder}"]
-    command += ["--storage.tsdb.retention.time=100y", *flags]
+    command = [require("prometheus"), f"--config.file={os.devnull}"]
+    command += [f"--storage.tsdb.path={folder}", "--storage.tsdb.retention.time=100y", *flags]
     with serving(command, "--web.listen-address", "/-/ready") as url:
         yield url
 
 
 @contextmanager
 def _victoria_metrics(folder: Path, flags: Sequence[str]) -> Iterator[str]:
-    command = ["victoria-metrics", f"-storageDataPath={folder}", "-retentionPeriod=100y"]
+    command = [require("victoria-metrics"), f"-storageDataPath={folder}", "-retentionPeriod=100y"]
     command += ["-memory.allowedBytes=512MB", "-maxLabelsPerTimeseries=100", *flags]
     with serving(command, "-httpListenAddr", "/health") as url:
         yield url

@@ -8,7 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import money as cloud
 from tests.support.money import MEMBER, PAYER, link, node, priced, refresh
-from tests.support.prometheus import require, serving
+from tests.support.programs import require
+from tests.support.prometheus import serving
 from tests.support.server import running_server
 from tonnage.api.routes import prices
 
@@ -131,14 +132,14 @@ def test_lambda_serves_it_to_the_holder_of_the_metrics_token(aws):
 
 
 def test_promtool_accepts_it(full):
-    require("prometheus")
+    promtool = require("promtool")
     text = full.http.get("/metrics").content
-    done = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
+    done = subprocess.run([promtool, "check", "metrics"], input=text, capture_output=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, b"")
 
 
 def test_a_real_prometheus_scrapes_tonnage_serve(full, tmp_path):
-    require("prometheus")
+    prometheus = require("prometheus")
     token = "a-token-for-scraping-only"
     # A refresh would call AWS, for which nothing stands in inside that process.
     options = ["--data", tmp_path / "data", "--no-price-refresh"]
@@ -150,7 +151,7 @@ def test_a_real_prometheus_scrapes_tonnage_serve(full, tmp_path):
             "static_configs": [{"targets": [server.http.base_url.netloc.decode()]}],
         }
         (config := tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-        command = ["prometheus", f"--config.file={config}", f"--storage.tsdb.path={tmp_path}/db"]
+        command = [prometheus, f"--config.file={config}", f"--storage.tsdb.path={tmp_path}/db"]
         with serving(command, "--web.listen-address", "/-/ready") as url:
             query = 'sum({__name__=~"ec2_instance_hourly_cost|tonnage_cluster_monthly_cost"})'
             assert first_answer(url, query) == pytest.approx(730.56)

@@ -6,7 +6,6 @@ import pytest
 from tests.render import month
 from tests.render.day import FIRST, small_day
 from tests.support.browser import chromium
-from tests.support.prometheus import require
 from tests.support.server import running_server
 from tonnage.model.findings import Finding
 from tonnage.render.html.snapshot import render_snapshot_html
@@ -24,7 +23,6 @@ OVERFLOWING = """[...document.querySelectorAll('html, body *')].filter(each => {
 
 @pytest.fixture(scope="module")
 def browser():
-    require("chromium")
     with chromium() as running:
         yield running
 

@@ -1,0 +1,182 @@
+"""The servers and other programs that the tests run: where each is, and how to get it.
+
+    make programs
+
+installs those that are missing. Servers are unpacked into ~/.cache/tonnage, which needs no root
+and starts no service. Only the standard library is used, so this runs before `.venv` exists.
+"""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple
+
+CACHE: Final = Path.home() / ".cache" / "tonnage"
+_LONGEST_STEP_SECONDS: Final = 900
+_OTHER_NAMES: Final = {"chromium": ("chromium-browser",)}
+
+
+class Need(NamedTuple):
+    """Programs that come together. `folder` is theirs in the cache."""
+
+    title: str
+    folder: str
+    programs: tuple[str, ...]
+    debian: str | None = None
+    # False where the package needs too many libraries to run from a folder of its own.
+    unpacks: bool = True
+    conda: tuple[str, ...] = ()
+    # For what no registry has. CI goes without it too.
+    by_hand: str | None = None
+
+
+NEEDS: Final = (
+    Need(
+        "Prometheus",
+        "prometheus",
+        ("prometheus", "promtool"),
+        debian="prometheus",
+        conda=("prometheus",),
+    ),
+    Need("VictoriaMetrics", "victoria-metrics", ("victoria-metrics",), debian="victoria-metrics"),
+    Need(
+        "Kubernetes",
+        "kube",
+        ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"),
+        conda=("kubernetes-server", "etcd"),
+    ),
+    Need("Chromium", "chromium", ("chromium",), debian="chromium", unpacks=False),
+    Need(
+        "Google's emulators",
+        "google",
+        ("cloud_firestore_emulator", "cloud-pubsub-emulator", "java"),
+        by_hand="install Java and the Google Cloud CLI, then: "
+        "gcloud components install cloud-firestore-emulator pubsub-emulator",
+    ),
+)
+
+
+def need_of(program: str) -> Need:
+    return {each: need for need in NEEDS for each in need.programs}[program]
+
+
+def find(program: str) -> str | None:
+    folders = [
+        os.environ.get("TONNAGE_KUBE_BIN"),
+        os.environ.get("PATH"),
+        CACHE / need_of(program).folder / "bin",
+    ]
+    if gcloud := shutil.which("gcloud"):
+        sdk = Path(gcloud).resolve().parent.parent / "platform"
+        folders += [sdk / "cloud-firestore-emulator", sdk / "pubsub-emulator" / "bin"]
+    path = os.pathsep.join(str(folder) for folder in folders if folder)
+    names = (program, *_OTHER_NAMES.get(program, ()))
+    return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+
+
+def remedy(need: Need) -> str:
+    """What to type on this machine to get it."""
+    if need.by_hand:
+        return need.by_hand
+    if need.conda and shutil.which("micromamba"):
+        return shlex.join(_conda_command(need))
+    if need.debian and shutil.which("apt-get"):
+        sudo = "sudo " if os.getuid() else ""
+        return f"{sudo}apt-get update && {sudo}apt-get install {need.debian}"
+    if need.conda:
+        return f"install micromamba, then: {shlex.join(_conda_command(need))}"
+    return f"install it with this system's package manager, so that {need.programs[0]} is on PATH"
+
+
+def install(need: Need) -> None:
+    """Tries each way that this machine has. A failure is told, and the tests go on without it."""
+    for way, attempt in _ways(need):
+        if all(map(find, need.programs)):
+            return
+        print(f"Getting {need.title}: {way}", file=sys.stderr)
+        try:
+            attempt()
+        except subprocess.CalledProcessError as error:
+            said = error.output.strip().splitlines()[-3:]
+            print(f"  {error.cmd[0]} failed:", *said, sep="\n    ", file=sys.stderr)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            print(f"  That failed: {error}", file=sys.stderr)
+    if not all(map(find, need.programs)):
+        print(f"Without {need.title}. To get it: {remedy(need)}", file=sys.stderr)
+
+
+def _ways(need: Need) -> Iterator[tuple[str, Callable[[], object]]]:
+    prefix = CACHE / need.folder
+    if need.debian and shutil.which("apt-get"):
+        if need.unpacks:
+            yield f"unpacking its package into {prefix}", partial(_unpack, need)
+        # Ubuntu's package of the browser only installs a snap, and its daemon.
+        elif _is_debian():
+            yield "installing Debian's package", partial(_install_as_root, need.debian)
+    if need.conda and shutil.which("micromamba"):
+        yield f"from conda-forge into {prefix}", partial(_run, *_conda_command(need))
+
+
+def _unpack(need: Need) -> None:
+    """Installing a server's package would also start it, listening on every address."""
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        (work / "lists" / "partial").mkdir(parents=True)
+        # With lists of its own, apt needs no root and leaves the system's as they are.
+        apt = ["apt-get", "-qq", f"-oDir::State::Lists={work}/lists", f"-oDir::Cache={work}"]
+        _run(*apt, "update", "--error-on=any")
+        for program in need.programs:
+            unpacked = work / "usr" / "bin" / program
+            # Each is in the package of its name, unless it came with the one before.
+            if not unpacked.exists():
+                _run(*apt, "download", program, cwd=work)
+                [archive] = work.glob(f"{program}_*.deb")
+                _run("dpkg-deb", "--extract", str(archive), name)
+            # This fails if the machine lacks one of its libraries.
+            _run(str(unpacked), "--version")
+            (CACHE / need.folder / "bin").mkdir(parents=True, exist_ok=True)
+            shutil.move(unpacked, CACHE / need.folder / "bin" / program)
+
+
+def _install_as_root(package: str) -> None:
+    sudo = ["sudo", "--non-interactive"] if os.getuid() else []
+    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    _run(*apt, "update")
+    _run(*apt, "install", "--no-install-recommends", "--no-upgrade", "--no-remove", package)
+
+
+def _conda_command(need: Need) -> list[str]:
+    where = ["--prefix", str(CACHE / need.folder), "--override-channels", "-c", "conda-forge"]
+    return ["micromamba", "create", "--yes", *where, *need.conda]
+
+
+def _is_debian() -> bool:
+    with suppress(OSError):
+        return platform.freedesktop_os_release()["ID"] == "debian"
+    return False
+
+
+def _run(*command: str, cwd: Path | None = None) -> None:
+    subprocess.run(
+        command,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        timeout=_LONGEST_STEP_SECONDS,
+        check=True,
+    )
+
+
+if __name__ == "__main__":
+    for each in NEEDS:
+        install(each)
