@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo test programs lint bench lock openapi
+.PHONY: demo test programs lint bench lock openapi record-gpu-demo
 
 demo: .venv/runtime
 	@$(BIN)/tonnage demo
@@ -34,6 +34,10 @@ lock: .venv/dev
 
 openapi: .venv/runtime
 	$(BIN)/python -m tonnage.api.openapi > docs/openapi.json
+
+# After a change to the GPU scan's queries, or to the story in tools/gpu_demo.
+record-gpu-demo: .venv/dev programs
+	$(BIN)/python -m tools.gpu_demo.record
 
 .venv/runtime: pyproject.toml requirements/runtime.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

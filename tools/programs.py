@@ -119,7 +119,7 @@ def _ways(need: Need) -> Iterator[tuple[str, Callable[[], object]]]:
         if need.unpacks:
             yield f"unpacking its package into {prefix}", partial(_unpack, need)
         # Ubuntu's package of the browser only installs a snap, and its daemon.
-        elif _is_debian():
+        elif _is_debian() and (os.getuid() == 0 or shutil.which("sudo")):
             yield "installing Debian's package", partial(_install_as_root, need.debian)
     if need.conda and shutil.which("micromamba"):
         yield f"from conda-forge into {prefix}", partial(_run, *_conda_command(need))
@@ -142,8 +142,11 @@ def _unpack(need: Need) -> None:
                 _run("dpkg-deb", "--extract", str(archive), name)
             # This fails if the machine lacks one of its libraries.
             _run(str(unpacked), "--version")
-            (CACHE / need.folder / "bin").mkdir(parents=True, exist_ok=True)
-            shutil.move(unpacked, CACHE / need.folder / "bin" / program)
+        # All or none, since micromamba refuses a folder that has something else in it.
+        folder = CACHE / need.folder / "bin"
+        folder.mkdir(parents=True, exist_ok=True)
+        for program in need.programs:
+            shutil.move(work / "usr" / "bin" / program, folder / program)
 
 
 def _install_as_root(package: str) -> None:

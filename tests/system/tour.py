@@ -1,11 +1,11 @@
 """Real work for every function, against sources on loopback."""
 
 from tests.support.aws_clouds import EXTERNAL_ID, role_arn
+from tests.support.gpu_demo import demo_servers
 from tests.support.loopback import serve
 from tests.support.opencost import AT, FakeOpenCost, container, node
 from tests.support.portal import SMALL
 from tests.support.slack import text_of
-from tonnage.cli.gpu.demo.servers import demo_servers
 
 
 def tour(portal, slack):

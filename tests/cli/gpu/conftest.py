@@ -1,13 +1,14 @@
 import os
 import socket
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
-from functools import cache
-from unittest import mock
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tonnage.cli.gpu.demo import servers
+from tests.support.gpu_demo import demo_servers
+from tonnage.cli.gpu.demo import serving_objects
+from tools.gpu_demo.record import prometheus_with
+from tools.gpu_demo.story import demo_objects, demo_series
 
 # On the hour, so that every run of zeros in the demo's story is a whole number of hours.
 AT = datetime(2026, 7, 1, 9, tzinfo=UTC)
@@ -30,16 +31,8 @@ def compiled_once(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def demo():
-    """The demo's two URLs. Most tests ask the same queries, so each is evaluated once."""
-    evaluate = servers._prometheus
-    once = cache(lambda store, path, pairs: evaluate(store, path, dict(pairs)))
-
-    def remembered(store, path, params):
-        return once(store, path, tuple(params.items()))
-
-    with ExitStack() as stack:
-        with mock.patch.object(servers, "_prometheus", remembered):
-            urls = stack.enter_context(servers.demo_servers(AT))
+    """The URLs of the demo's cluster and of a real Prometheus that has its samples."""
+    with demo_servers(AT, days=22) as urls:
         yield urls
 
 
@@ -49,25 +42,20 @@ def where(demo):
     return ["--kube-api", demo[0], "--prometheus", demo[1], "--at", AT.isoformat()]
 
 
-def ended(series, time):
-    return series._replace(
-        phases=[each._replace(end=min(each.end, time)) for each in series.phases]
-    )
-
-
 @pytest.fixture
-def altered(monkeypatch):
+def altered(demo):
     """Serve the demo with other objects or series, and yield the options that scan it."""
 
     @contextmanager
-    def serve(objects=lambda _: None, keep=lambda _: True, silent_for=None):
-        served, series = servers.demo_objects(AT), servers.demo_series(AT.timestamp())
+    def serve(objects=lambda _: None, keep=None, silent_for=0):
+        served, prometheus = demo_objects(AT), demo[1]
         objects(served)
-        if silent_for:
-            series = [ended(each, AT.timestamp() - silent_for * 3600) for each in series]
-        monkeypatch.setattr(servers, "demo_objects", lambda _: served)
-        monkeypatch.setattr(servers, "demo_series", lambda _: [s for s in series if keep(s.labels)])
-        with servers.demo_servers(AT) as (kube, prometheus):
+        with ExitStack() as stack:
+            if keep or silent_for:
+                series = [s for s in demo_series(AT.timestamp()) if not keep or keep(s.labels)]
+                span = AT - timedelta(days=14.5), AT - timedelta(hours=silent_for)
+                prometheus = stack.enter_context(prometheus_with(series, *span))
+            kube = stack.enter_context(serving_objects(served))
             yield ["--kube-api", kube, "--prometheus", prometheus, "--at", AT.isoformat()]
 
     return serve

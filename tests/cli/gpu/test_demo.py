@@ -2,16 +2,19 @@ import json
 import shlex
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import httpx
+import msgspec
 import pytest
 
 from tests.cli.gpu.conftest import AT
-from tests.support.prometheus import Series, running
-from tonnage.cli.gpu.demo.samples import demo_series
+from tonnage.cli.gpu.demo import read_recording, replaying
+from tools.gpu_demo.record import record
+from tools.gpu_demo.story import demo_series
 
 NOTEBOOK = "idle_pod:research/statefulset/notebook"
+STALE = "The demo's recording is stale: run `make record-gpu-demo`."
 
 
 def hours_by_id(entries):
@@ -53,7 +56,7 @@ def test_hourly_point_samples_would_take_the_silent_cases_for_idle():
     assert max(compute["fraud-scorer"].samples(hours[24], hours[0])[1]) == 83
 
 
-def test_the_demo_answers_another_time_and_window_from_its_samples(tonnage, where):
+def test_a_scan_of_the_story_follows_the_time_and_the_window(tonnage, where):
     def found(*options):
         return hours_by_id(
             json.loads(tonnage("gpu", "scan", *where, *options, "-o", "json").out)["findings"]
@@ -64,55 +67,97 @@ def test_the_demo_answers_another_time_and_window_from_its_samples(tonnage, wher
     assert found("--at", (AT + timedelta(days=1)).isoformat())[NOTEBOOK] == 2 * 240
 
 
-@pytest.fixture(scope="module")
-def real_prometheus():
-    span = AT.timestamp() - 14.5 * 86_400, AT.timestamp()
-    series = [
-        Series(labels.pop("__name__"), labels, list(zip(*each.samples(*span), strict=True)))
-        for each in demo_series(AT.timestamp())
-        if (labels := dict(each.labels))
-    ]
-    with running("prometheus", series) as url:
-        yield url
+def test_the_recording_is_of_the_present_queries_and_objects():
+    recording, unrecorded = read_recording(), []
+
+    def recorded(request):
+        if request not in recording.replies:
+            unrecorded.append(request)
+        return recording.replies[request]
+
+    try:
+        wanted = record(recorded)
+    finally:
+        assert not unrecorded, f"The scan asks what was not recorded. {STALE}"
+
+    assert wanted.replies.keys() == recording.replies.keys(), STALE
+    assert msgspec.to_builtins(wanted.objects) == recording.objects, STALE
+
+
+@pytest.mark.parametrize("window", ["5m", "3d", "14d", "21d"])
+def test_a_real_prometheus_with_the_storys_samples_gives_the_same_report(tonnage, where, window):
+    options = ["--window", window, "--min-confidence", "low", "-o", "json"]
+
+    recorded = tonnage("gpu", "demo", "--at", AT.isoformat(), *options)
+
+    assert recorded.out == tonnage("gpu", "scan", *where, *options).out, STALE
+    assert json.loads(recorded.out)["census"]["observed"] == 18
 
 
 @pytest.mark.parametrize(
-    ("earlier", "window"),
+    ("at", "window", "hours"),
     [
-        (timedelta(), "14d"),
-        (timedelta(minutes=22, seconds=5), "7d"),
-        (timedelta(hours=51.5), "30h"),
+        ("2031-02-03T04:00:00Z", "2w", 216),
+        ("2019-12-31T23:00:00Z", "30d", 216),
+        ("2026-07-02T13:00:00Z", "72h", 72),
     ],
 )
-def test_a_real_prometheus_with_the_same_samples_gives_the_same_report(
-    tonnage, where, real_prometheus, earlier, window
-):
-    scan = [
-        "gpu",
-        "scan",
-        *where,
-        "--at",
-        (AT - earlier).isoformat(),
-        "--window",
-        window,
-        "-o",
-        "json",
-    ]
+def test_the_story_ends_at_whatever_hour_is_asked_for(tonnage, at, window, hours):
+    run = tonnage("gpu", "demo", "--at", at, "--window", window, "-o", "json")
+    report = json.loads(run.out)
 
-    bundled, real = tonnage(*scan), tonnage(*scan, "--prometheus", real_prometheus)
-
-    assert bundled.status == real.status == 1
-    assert json.loads(bundled.out) == json.loads(real.out)
+    assert (run.err, report["at"], report["warnings"]) == ("", at, [])
+    assert hours_by_id(report["findings"])[NOTEBOOK] == 2 * hours
+    assert hours_by_id(report["findings"])["stuck_pod:vision/deployment/detector"] == 30
 
 
-@pytest.mark.parametrize("query", ["rate(up[5m])", "max by (", "up{a=~'('}[1h] offset 1d", ""])
-def test_a_query_that_the_demo_cannot_evaluate_is_refused(demo, query):
-    reply = httpx.get(
-        f"{demo[1]}/api/v1/query", params={"query": query, "time": 1}, trust_env=False
-    )
+def test_a_time_within_an_hour_becomes_its_start_and_that_is_said(tonnage):
+    run = tonnage("gpu", "demo", "--at", "2026-07-01T15:10:00+05:30", "-o", "json")
+
+    assert json.loads(run.out)["at"] == "2026-07-01T09:00:00Z"
+    assert "describes 2026-07-01T09:00:00+00:00" in run.err
+
+
+def test_without_a_time_the_story_ends_at_the_start_of_this_hour(tonnage):
+    before = datetime.now(UTC)
+    at = datetime.fromisoformat(json.loads(tonnage("gpu", "demo", "-o", "json").out)["at"])
+
+    assert before - timedelta(hours=1) < at <= datetime.now(UTC)
+
+
+@pytest.mark.parametrize("window", ["30h", "15d", "400d"])
+def test_a_window_that_was_not_recorded_is_refused_with_those_that_were(tonnage, window):
+    run = tonnage("gpu", "demo", "--window", window)
+
+    assert (run.status, run.out) == (2, "")
+    assert f"no recording of a window of {window}; give up to 1d, whole days" in run.err
+
+
+@pytest.fixture
+def replayed():
+    with replaying(read_recording(), AT) as urls:
+        yield urls
+
+
+@pytest.mark.parametrize(
+    "other", [("--selector", 'job="x"'), ("--window", "30h"), ("--at", "2026-07-01T08:00:00Z")]
+)
+def test_a_scan_that_was_not_recorded_is_refused_with_one_that_was(tonnage, replayed, other):
+    where = ["--kube-api", replayed[0], "--prometheus", replayed[1], "--at", AT.isoformat()]
+
+    run = tonnage("gpu", "scan", *where, *other)
+
+    assert (run.status, run.out) == (2, "")
+    assert "only the queries that were recorded" in run.err
+    assert "give --at 2026-07-01T09:00:00+00:00, no --selector" in run.err
+
+
+@pytest.mark.parametrize("params", [{"query": "up", "time": 1}, {"query": "", "time": "noon"}, {}])
+def test_any_other_query_is_refused(replayed, params):
+    reply = httpx.get(f"{replayed[1]}/api/v1/query", params=params, trust_env=False)
 
     assert reply.status_code == 400
-    assert "only the kinds of query" in reply.json()["error"]
+    assert "only the queries that were recorded" in reply.json()["error"]
 
 
 def test_the_commands_that_serve_prints_work_until_it_is_stopped(tonnage):

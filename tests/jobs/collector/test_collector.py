@@ -11,12 +11,12 @@ import httpx
 import msgspec
 import pytest
 
+from tests.support.gpu_demo import demo_servers
 from tests.support.loopback import serve
 from tests.support.opencost import FakeOpenCost, container, node
 from tests.support.server import running_server
 from tests.support.shop import END, at_the_end
 from tonnage.cli.collector import Server
-from tonnage.cli.gpu.demo.servers import demo_servers
 from tonnage.cli.source_flags import SourceFlags, read_live
 from tonnage.model.collected import CollectedDay, CollectedSnapshot
 from tonnage.model.errors import TransientError

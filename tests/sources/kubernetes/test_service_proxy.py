@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from tests.support.api_server import api_server, service
 from tests.support.aws_clouds import LINKED_ACCOUNT, aws_cloud, role_arn
 from tests.support.google import PROJECT, google_cloud, key_file
+from tests.support.gpu_demo import demo_servers
 from tests.support.loopback import Reply, serve
 from tests.support.shop import END, at_the_end
-from tonnage.cli.gpu.demo.servers import demo_servers
 from tonnage.sources.kubernetes.client import open_kube
 from tonnage.sources.kubernetes.config import KubeConfig
 from tonnage.sources.kubernetes.service_proxy import find_sources

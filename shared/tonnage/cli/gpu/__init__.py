@@ -2,7 +2,7 @@
 
 from typer import Typer
 
-from tonnage.cli.gpu.demo.command import run_demo
+from tonnage.cli.gpu.demo import run_demo
 from tonnage.cli.gpu.scan import run_checks, run_explain, run_scan
 from tonnage.cli.gpu.suppressions import run_ignore
 from tonnage.cli.options import with_groups

@@ -1,1 +1,0 @@
-"""An imaginary cluster, and loopback servers that answer for it."""
