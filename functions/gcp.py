@@ -7,7 +7,7 @@ from flask import Request, Response
 
 from tonnage.hosts.gcp.push import answer_push
 from tonnage.hosts.gcp.web import answer_api, answer_public, answer_slack, serve
-from tonnage.storage.ports import Topic
+from tonnage.model.jobs import Topic
 
 
 def api(request: Request) -> Response:

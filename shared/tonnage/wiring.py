@@ -12,7 +12,7 @@ import msgspec
 
 from tonnage.jobs.engine.services import Services, Tuning
 from tonnage.model.errors import InvalidInputError
-from tonnage.storage.ports import Topic
+from tonnage.model.jobs import Topic
 
 if TYPE_CHECKING:
     from tonnage.storage.aws.queue import SqsQueue

@@ -23,7 +23,7 @@ from tests.support.gcp_emulators import emulators
 from tests.support.gcp_routing import routed, signed_in
 from tests.support.gcp_secrets import SecretManager
 from tests.support.gcp_storage import Bucket, signature
-from tonnage.storage.ports import Topic
+from tonnage.model.jobs import Topic
 from tonnage.wiring import gcp_host
 
 GRANTS = yaml.safe_load((Path(__file__).parents[2] / "infra" / "gcp" / "grants.yaml").read_text())

@@ -23,7 +23,7 @@ from tonnage.hosts import aws
 from tonnage.hosts.local.server import local_api
 from tonnage.hosts.local.site import BASE_URL, Access, Site
 from tonnage.jobs.messages import deliver
-from tonnage.storage.ports import Topic
+from tonnage.model.jobs import Topic
 from tonnage.wiring import local_host
 
 SMALL = (Path(__file__).parents[2] / "examples" / "small.csv").read_bytes()

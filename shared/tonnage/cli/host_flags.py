@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 from typer import Option
 
 from tonnage.model.errors import InvalidInputError
-from tonnage.storage.ports import Topic
+from tonnage.model.jobs import Topic
 
 if TYPE_CHECKING:
     from tonnage.jobs.engine.services import Services

@@ -7,8 +7,8 @@ from typer import Option
 from tonnage.cli.failures import tell
 from tonnage.cli.host_flags import stack_settings
 from tonnage.cli.output import print_bytes
+from tonnage.model.jobs import Topic
 from tonnage.render.text import printable
-from tonnage.storage.ports import Topic
 
 
 def redrive(

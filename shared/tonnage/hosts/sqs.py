@@ -14,8 +14,7 @@ from tonnage.hosts.aws import Event, host
 from tonnage.hosts.logs import correlated
 from tonnage.jobs.messages import deliver
 from tonnage.model.errors import TransientError
-from tonnage.model.jobs import Job
-from tonnage.storage.ports import Topic
+from tonnage.model.jobs import Job, Topic
 
 
 def consume(topic: Topic, event: Event, context: LambdaContext) -> PartialItemFailureResponse:

@@ -92,7 +92,7 @@ def largest_first(finding: Finding) -> float:
 # PART: Findings across clusters: merged, filtered and suppressed when they are read.
 
 
-class Pin(Struct, array_like=True):
+class FeedCursor(Struct, array_like=True):
     """Where the next finding of one snapshot or scan is."""
 
     cluster_id: str | None
@@ -107,8 +107,8 @@ def list_findings(
     cluster: str | None = None,
     kind: str | None = None,
     suppressed: bool = False,
-    pins: list[Pin] | None = None,
-) -> tuple[list[ListedFinding], list[Pin]]:
+    pins: list[FeedCursor] | None = None,
+) -> tuple[list[ListedFinding], list[FeedCursor]]:
     """The largest savings first, and the pins to go on from. `cluster` is an id or a name."""
     clusters = {each.id: each for each in _chosen(services, cluster) if each.has_findings}
     today = services.now().date()
@@ -144,19 +144,19 @@ def _chosen(services: Services, cluster: str | None) -> list[Cluster]:
     return chosen
 
 
-def _latest(services: Services, cluster_id: str | None) -> list[Pin]:
+def _latest(services: Services, cluster_id: str | None) -> list[FeedCursor]:
     manifest = services.snapshots.latest(cluster_id) if cluster_id else None
     partitions = [*([manifest.pages] if manifest else []), *feed_pages(services, cluster_id)]
-    return [Pin(cluster_id, pages, 0) for pages in partitions]
+    return [FeedCursor(cluster_id, pages, 0) for pages in partitions]
 
 
-def _may_read(pin: Pin, owners: Sequence[str | None]) -> bool:
+def _may_read(pin: FeedCursor, owners: Sequence[str | None]) -> bool:
     return pin.cluster_id in owners and pin.pages.startswith(partition(pin.cluster_id, ""))
 
 
 def _feed(
     services: Services,
-    left: dict[int, Pin],
+    left: dict[int, FeedCursor],
     index: int,
     kind: str | None,
     limit: int,
@@ -166,7 +166,7 @@ def _feed(
     rows = services.pages.stream(start.pages, FINDINGS, kind, start.offset, max(limit + 1, 100))
     empty = True
     for offset, finding in enumerate(rows, start.offset):
-        left[index], empty = Pin(start.cluster_id, start.pages, offset), False
+        left[index], empty = FeedCursor(start.cluster_id, start.pages, offset), False
         yield finding
     if empty and resumed:
         raise ConflictError("cursor_expired", "a snapshot in this list was removed; start again")

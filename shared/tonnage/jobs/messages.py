@@ -14,7 +14,7 @@ from tonnage.jobs.engine.worker import OnEnd, work
 from tonnage.jobs.snapshots.uploads import receive
 from tonnage.jobs.steps import TIMERS, Timer
 from tonnage.model.errors import TransientError
-from tonnage.storage.ports import Topic
+from tonnage.model.jobs import Topic
 from tonnage.storage.records import check_format
 
 logger = logging.getLogger(__name__)

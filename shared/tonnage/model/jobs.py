@@ -12,7 +12,6 @@ from tonnage.model.notices import Notice
 # Names the request that the present work is for. A job takes it when it is made, and its worker
 # takes it from the job, so it reaches every child.
 CORRELATION_ID: Final[ContextVar[str | None]] = ContextVar("correlation_id", default=None)
-
 JobKind = Literal[
     "upload",
     "dry_run",
@@ -54,6 +53,7 @@ Step = Literal[
     "close_month",
     "export",
 ]
+Topic = Literal["sync", "allocate", "discover", "prices", "gpu_scan", "accrue"]
 
 
 class Failure(Struct, frozen=True):

@@ -27,7 +27,7 @@ class _Run(Struct, array_like=True):
     rows: list[Raw]
 
 
-class Stretch(Struct):
+class RowRange(Struct):
     rows: list[Any]
     more: bool
 
@@ -49,7 +49,7 @@ class Pages:
 
     def read(
         self, partition: str, table: Table, group: str | None, offset: int, limit: int
-    ) -> Stretch:
+    ) -> RowRange:
         """Read up to `limit` rows; fewer, with `more` set, where rows are unusually large."""
         name, wanted = table.name, _WHOLE
         if group is not None:
@@ -70,7 +70,7 @@ class Pages:
             for row in run.rows[max(0, offset - run.first_rank) :]
         ]
         cut_short = len(pages) == page_count and pages[-1].value[-1].group == wanted
-        return Stretch(
+        return RowRange(
             [msgspec.json.decode(row, type=table.row_type) for row in rows[:limit]],
             more=len(rows) > limit or cut_short,
         )

@@ -1,16 +1,16 @@
 """What the use cases need of a host, and the size limits that every host keeps."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Final, Literal, Protocol
+from typing import Final, Protocol
 
 from msgspec import Struct
 
 from tonnage.model.errors import InvalidInputError, TooLargeError
+from tonnage.model.jobs import Topic
 
 # DynamoDB's 400 KB an item, less room for keys and attribute names. Every adapter enforces it, so
 # what one host stored fits on another.
 MAX_DOCUMENT_BYTES: Final = 390_000
-Topic = Literal["sync", "allocate", "discover", "prices", "gpu_scan", "accrue"]
 MAX_KEY_BYTES: Final = 1024
 MAX_SECRET_BYTES: Final = 65_536
 

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from tonnage.api.endpoints import Call, Routes
 from tonnage.api.paging import Page, Paging, keyed_page, read_key
-from tonnage.jobs.collector.payloads import wanted_days
+from tonnage.jobs.accrual.days import wanted_days
 from tonnage.jobs.collector.tokens import CollectorToken, issue_token, list_tokens, revoke_token
 from tonnage.jobs.snapshots.uploads import COLLECTED, UploadUrl, job_for_upload, make_upload_url
 from tonnage.model.collected import COLLECTOR_FORMAT, Wanted

@@ -7,7 +7,7 @@ from msgspec import Meta
 from tonnage.api.endpoints import Call, Routes
 from tonnage.api.paging import Page, Paging, read_cursor, write_cursor
 from tonnage.api.replies import BadRequestError
-from tonnage.jobs.findings import Pin, list_findings
+from tonnage.jobs.findings import FeedCursor, list_findings
 from tonnage.model.findings import FINDING_KINDS
 from tonnage.model.snapshots import ListedFinding
 from tonnage.storage.records import digest
@@ -32,7 +32,8 @@ def findings(call: Call, query: FindingsQuery) -> Page[ListedFinding]:
         message = f'kind: there is no "{query.kind[:80]}"; the kinds are {kinds}'
         raise BadRequestError("invalid_query", message)
     listing = digest(query.cluster, query.kind, str(query.suppressed))[:8]
-    listed, start = read_cursor(call.services, query, tuple[str, list[Pin]]) or (listing, None)
+    cursor = read_cursor(call.services, query, tuple[str, list[FeedCursor]])
+    listed, start = cursor or (listing, None)
     if listed != listing:
         raise BadRequestError("invalid_cursor", "the cursor belongs to other filters")
     items, pins = list_findings(

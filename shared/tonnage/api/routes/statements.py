@@ -13,7 +13,7 @@ from tonnage.api.routes.reports import report_reply
 from tonnage.jobs.accrual.days import start_accrual
 from tonnage.jobs.accrual.stores import months_of
 from tonnage.jobs.statements.closing import start_closing
-from tonnage.jobs.statements.exports import Order, built_or_started, render
+from tonnage.jobs.statements.exports import StatementExport, built_or_started, render
 from tonnage.jobs.statements.periods import basis_for, of_one_cluster
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.statement import Closing, Statement, StatementFormat
@@ -77,7 +77,7 @@ def get_statement(call: Call, query: StatementQuery) -> Reply:
     basis = basis_for(services, checked_span(query.start, query.end), _version(query.version))
     if query.cluster:
         basis = of_one_cluster(services, basis, query.cluster)
-    order = Order(basis, by, query.format)
+    order = StatementExport(basis, by, query.format)
     if order.is_quick:
         return _reply(call, order, render(services, order))
     made = built_or_started(services, order)
@@ -103,7 +103,7 @@ def list_versions(call: Call, month: str, query: Paging) -> Page[Closing]:
     return keyed_page(services, query, [pair for pair in keyed if pair[0] > after])
 
 
-def _reply(call: Call, order: Order, data: bytes) -> Reply:
+def _reply(call: Call, order: StatementExport, data: bytes) -> Reply:
     if order.format == "html":
         return report_reply(data, order.filename)
     reply = file_reply(call.services, data, order.content_type, order.filename)

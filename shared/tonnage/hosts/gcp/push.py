@@ -22,8 +22,8 @@ from tonnage.jobs.engine.services import Services
 from tonnage.jobs.engine.submit import send
 from tonnage.jobs.messages import Envelope, deliver
 from tonnage.jobs.snapshots.uploads import receive
+from tonnage.model.jobs import Topic
 from tonnage.storage.gcp.queue import POSTPONED
-from tonnage.storage.ports import Topic
 from tonnage.wiring import GcpHost
 
 logger = logging.getLogger(__name__)

@@ -26,7 +26,8 @@ from tonnage.jobs.snapshots.uploads import accept_upload
 from tonnage.jobs.steps import Timer
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import ConflictError, InvalidInputError, TonnageError
-from tonnage.storage.ports import Queue, Topic
+from tonnage.model.jobs import Topic
+from tonnage.storage.ports import Queue
 from tonnage.wiring import LocalHost, local_host
 
 logger = logging.getLogger(__name__)

@@ -37,12 +37,16 @@ _SETTLING: Final = timedelta(hours=1)
 # kube-prometheus-stack's default, for a source that does not say.
 _USUAL_RETENTION_DAYS: Final = 10
 _NOTICE: Final = 3 * DAY
+# Enough for last month and this one.
+_REACH: Final = 62 * DAY
+# Before any cluster, and far enough from the first date to count back from.
+_EARLIEST: Final = date(2000, 1, 1)
 
 
 # PART: Which of a cluster's days are not accrued, and whether its source is about to forget them.
 
 
-class Standing(Struct):
+class AccrualStatus(Struct):
     accrued_through: date | None
     warnings: list[Notice]
 
@@ -59,12 +63,12 @@ def lacking_days(services: Services, cluster_id: str, oldest: date | None = None
     return [day for day in span.dates() if day not in held]
 
 
-def standing_of(services: Services, cluster: Cluster) -> Standing:
+def accrual_status(services: Services, cluster: Cluster) -> AccrualStatus:
     """A cluster that has never been accrued has no warning: not everyone wants statements."""
     last = days_of(services).last(cluster.id)
     watched = last and cluster.source and not cluster.gone_at
     notice = _expiring(services, cluster) if watched else None
-    return Standing(last, [notice] if notice else [])
+    return AccrualStatus(last, [notice] if notice else [])
 
 
 def _expiring(services: Services, cluster: Cluster) -> Notice | None:
@@ -265,3 +269,24 @@ def end_with_day(attempt: Attempt, facts: DayFacts) -> Job:
     """Price and store the day, whoever read it."""
     notice = accrue_facts(attempt.services, attempt.cluster(), facts, attempt.job)
     return replace(succeeded(attempt.services, attempt.job), warnings=[notice] if notice else [])
+
+
+# PART: Which days to ask a collector for.
+
+
+def wanted_days(
+    services: Services, cluster_id: str, oldest: date, before: date | None
+) -> list[date]:
+    """What a daily accrual would read, and every hole within reach of `before`.
+
+    Nobody can ask a collector for a particular day, so one that failed is asked for again even
+    if it lies before the first that is held.
+    """
+    today = services.now().date()
+    end = min(before or today, today)
+    if end <= (oldest := max(oldest, _EARLIEST)):
+        return []
+    recent = Span(max(oldest, end - _REACH), end)
+    held = {ref.date for ref in days_of(services).within(cluster_id, recent)}
+    lacking = {day for day in lacking_days(services, cluster_id, oldest) if day < end}
+    return sorted(lacking | (set(recent.dates()) - held))

@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from tonnage.jobs.accrual.days import Standing, standing_of
+from tonnage.jobs.accrual.days import AccrualStatus, accrual_status
 from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.jobs.engine.submit import as_of_now
 from tonnage.model.clusters import Cluster
@@ -29,14 +29,14 @@ class Overview(Struct):
     latest: Snapshot | None
     # Cleared by a newer snapshot.
     last_error: LastError | None
-    accrual: Standing
+    accrual: AccrualStatus
 
 
 def overview_of(services: Services, cluster: Cluster) -> Overview:
     manifest = services.snapshots.latest(cluster.id)
     latest = manifest.snapshot if manifest else None
     last_error = _last_error(services, cluster, latest)
-    return Overview(cluster, latest, last_error, standing_of(services, cluster))
+    return Overview(cluster, latest, last_error, accrual_status(services, cluster))
 
 
 def overviews_of(services: Services, clusters: Sequence[Cluster]) -> list[Overview]:

@@ -1,12 +1,11 @@
 """What a collector is asked for, and what it sends: checked like an upload, then priced."""
 
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Final
 
 from msgspec.structs import replace
 
-from tonnage.jobs.accrual.days import end_with_day, lacking_days
-from tonnage.jobs.accrual.stores import days_of
+from tonnage.jobs.accrual.days import end_with_day
 from tonnage.jobs.engine.attempts import Attempt
 from tonnage.jobs.engine.children import await_children
 from tonnage.jobs.engine.services import Services
@@ -21,16 +20,11 @@ from tonnage.model.errors import InvalidInputError
 from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.jobs import Child, Job
 from tonnage.sources.collector import read_collected
-from tonnage.statements.periods import DAY, Span
 from tonnage.storage.records import digest
 
 # A snapshot from the future would hide every real one until then.
 _CLOCK_SKEW: Final = timedelta(minutes=10)
 FACTS: Final = "collected"
-# Enough for last month and this one.
-_REACH: Final = 62 * DAY
-# Before any cluster, and far enough from the first date to count back from.
-_EARLIEST: Final = date(2000, 1, 1)
 
 
 # PART: Receiving what a collector read: checked like an upload, then priced like a direct read.
@@ -91,27 +85,6 @@ def _store(services: Services, cluster: Cluster, job: Job, payload: Collected) -
     else:
         facts = payload.day if isinstance(payload, CollectedDay) else payload.gpus
         services.inventories.put_part(cluster.id, job.id, FACTS, facts)
-
-
-# PART: Which days to ask a collector for.
-
-
-def wanted_days(
-    services: Services, cluster_id: str, oldest: date, before: date | None
-) -> list[date]:
-    """What a daily accrual would read, and every hole within reach of `before`.
-
-    Nobody can ask a collector for a particular day, so one that failed is asked for again even
-    if it lies before the first that is held.
-    """
-    today = services.now().date()
-    end = min(before or today, today)
-    if end <= (oldest := max(oldest, _EARLIEST)):
-        return []
-    recent = Span(max(oldest, end - _REACH), end)
-    held = {ref.date for ref in days_of(services).within(cluster_id, recent)}
-    lacking = {day for day in lacking_days(services, cluster_id, oldest) if day < end}
-    return sorted(lacking | (set(recent.dates()) - held))
 
 
 # PART: The steps that take a collector's days and GPU facts in place of reading them.

@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from tonnage.jobs.engine.services import Services
 from tonnage.model.errors import InvalidInputError, NotFoundError, RowError, TransientError
-from tonnage.model.jobs import Failure, Job, JobKind, Progress, Step
+from tonnage.model.jobs import Failure, Job, JobKind, Progress, Step, Topic
 from tonnage.model.snapshots import Snapshot
-from tonnage.storage.ports import Topic
 from tonnage.storage.records import FORMAT, digest
 
 # Room for every try to use its whole lease. The clock starts again when a job moves forward.

@@ -14,8 +14,7 @@ from tonnage.jobs.engine.submit import TIME_ALLOWED, TOPICS, as_of_now, failed, 
 from tonnage.jobs.snapshots.uploads import write_outcome
 from tonnage.jobs.steps import STEPS
 from tonnage.model.errors import InvalidUploadError, TonnageError, TransientError
-from tonnage.model.jobs import CORRELATION_ID, Failure, Job
-from tonnage.storage.ports import Topic
+from tonnage.model.jobs import CORRELATION_ID, Failure, Job, Topic
 
 logger = logging.getLogger(__name__)
 

@@ -73,7 +73,7 @@ def savings_in(
 # PART: A statement as a file: made at once if that is quick, else by a job, into the blob store.
 
 
-class Order(Struct, frozen=True):
+class StatementExport(Struct, frozen=True):
     basis: Basis
     by: str
     format: StatementFormat
@@ -115,7 +115,7 @@ class Order(Struct, frozen=True):
         return [day for period in periods if period for day in period.days]
 
 
-def render(services: Services, order: Order) -> bytes:
+def render(services: Services, order: StatementExport) -> bytes:
     if order.format == "focus":
         chunks = _focus(services, order.basis.period)
         return _gzipped(chunks) if order.is_gzipped else b"".join(chunks)
@@ -134,7 +134,7 @@ def render(services: Services, order: Order) -> bytes:
     return render_statement_html(statement, *savings_in(services, statement.clusters))
 
 
-def built_or_started(services: Services, order: Order) -> str | Job:
+def built_or_started(services: Services, order: StatementExport) -> str | Job:
     """The key of the file if a job has made it, else the job that is making it."""
     if order.format == "focus" and order.shares > MOST_FOCUS_SHARES:
         raise TooLargeError(
@@ -155,7 +155,7 @@ def build_export(attempt: Attempt) -> Job:
     data = services.blobs.get(key := f"{folder}order")
     if data is None:
         raise NotFoundError("export_expired", "this export is over a day old; ask for it again")
-    order = unpack(data, Order, key)
+    order = unpack(data, StatementExport, key)
     services.blobs.put(f"{folder}{order.filename}", render(services, order), order.content_type)
     return succeeded(services, attempt.job)
 

@@ -6,8 +6,8 @@ from typing import Final
 
 import boto3
 
+from tonnage.model.jobs import Topic
 from tonnage.storage.aws.clients import CONFIG, LazyClient, aws_errors
-from tonnage.storage.ports import Topic
 
 MAX_DELAY_SECONDS: Final = 900
 # SQS allows 12 hours from the receive, and a worker may have used 15 minutes of them.

@@ -13,8 +13,8 @@ from typing import Any, Final
 import msgspec
 from google.cloud import pubsub_v1  # type: ignore[attr-defined]
 
+from tonnage.model.jobs import Topic
 from tonnage.storage.gcp.clients import REPEATABLE, google_errors
-from tonnage.storage.ports import Topic
 
 # The attribute that counts how often a message has been put off.
 POSTPONED: Final = "postponed"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tonnage.model.jobs import Topic
 from tonnage.storage.local.disk import Database
-from tonnage.storage.ports import Topic
 
 # AUTOINCREMENT never reuses an id, so a late acknowledgement cannot remove a newer message.
 _SCHEMA = """
