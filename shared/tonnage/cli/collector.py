@@ -35,10 +35,13 @@ from tonnage.model.jobs import Failure
 from tonnage.model.notices import Notice
 from tonnage.model.units import GPU_SCAN_WINDOW, parse_window
 from tonnage.sources.collector import newer_collector
+from tonnage.sources.http.retry import retry_after_seconds, with_retries
 from tonnage.sources.upload.limits import MAX_BYTES
 
 T = TypeVar("T")
 _PAUSES_SECONDS: Final = (1, 4, 15)
+# A server that asks for a longer wait is left to the next run.
+_LONGEST_PAUSE_SECONDS: Final = 300
 # Longer than a job may go without progress and still be tried again.
 _JOB_SECONDS: Final = 1800
 _LONGEST_POLL_SECONDS: Final = 5.0
@@ -125,17 +128,19 @@ class Server:
     def _request(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None = None
     ) -> httpx.Response:
-        for pause in (*_PAUSES_SECONDS, 0):
+        def attempt() -> httpx.Response:
             try:
                 reply = self._http.request(method, url, headers=headers, content=body)
                 if reply.status_code != 429 and not reply.is_server_error:
                     return reply
-                cause = f"HTTP {reply.status_code}"
+                cause, wait = f"HTTP {reply.status_code}", retry_after_seconds(reply.headers)
             except httpx.HTTPError as error:
-                cause = str(error) or type(error).__name__
-            time.sleep(pause)
-        # Only the host, because a presigned URL is a credential.
-        raise TransientError("api_unreachable", f"{httpx.URL(url).host} did not answer ({cause})")
+                cause, wait = str(error) or type(error).__name__, None
+            # Only the host, because a presigned URL is a credential.
+            message = f"{httpx.URL(url).host} did not answer ({cause})"
+            raise TransientError("api_unreachable", message, wait)
+
+        return with_retries(attempt, _PAUSES_SECONDS, lambda: _LONGEST_PAUSE_SECONDS)
 
 
 # PART: One run of the collector. A part that fails does not stop the others.

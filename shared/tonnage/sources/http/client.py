@@ -6,8 +6,6 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from io import BytesIO
 from typing import Final
 from urllib.parse import quote, urlencode, urlsplit
@@ -20,6 +18,7 @@ from tonnage.model.units import MIB
 from tonnage.sources.http.addresses import BaseUrl, Resolver, checked_addresses, system_resolver
 from tonnage.sources.http.auth import Authorizer
 from tonnage.sources.http.connection import HttpOutage, HttpRefusal, Limits, Method
+from tonnage.sources.http.retry import retry_after_seconds, with_retries
 
 _GZIP: Final = zlib.MAX_WBITS | 16
 _PASSING: Final = {429, 500, 502, 503, 504}
@@ -32,7 +31,6 @@ _MARKUP: Final = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 # Shorter values, such as a tenant named `1`, match text that has nothing to do with them.
 _SHORTEST_SECRET: Final = 4
 _EXCERPT_CHARACTERS: Final = 300
-_LONGEST_WAIT_SECONDS: Final = 3600.0
 _HEADERS: Final = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "tonnage"}
 _FORM: Final = {"Content-Type": "application/x-www-form-urlencoded"}
 _DROPPED: Final = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
@@ -126,7 +124,7 @@ def check_reply(
         raise HttpOutage(
             status,
             f"{server} {state} (HTTP {status}{_excerpt(body)}); try again later",
-            _retry_after(response.headers.get("Retry-After", "")),
+            retry_after_seconds(response.headers),
         )
     else:
         advice = "; check the URL's path" if status == 404 else ""
@@ -183,18 +181,6 @@ def _excerpt(body: bytes) -> str:
         text = complaint.error or complaint.message or text
     printable = "".join(filter(str.isprintable, " ".join(text.split())[:_EXCERPT_CHARACTERS]))
     return f": {printable}" if printable else ""
-
-
-def _retry_after(header: str) -> float | None:
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
-        seconds = float(header)
-    else:
-        try:
-            moment = parsedate_to_datetime(header)
-        except (ValueError, OverflowError):
-            return None
-        seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
-    return min(max(seconds, 0.0), _LONGEST_WAIT_SECONDS)
 
 
 # PART: Sends requests only to an address that the guard has passed.
@@ -284,15 +270,11 @@ class HttpConnection:
         form = urlencode(params, quote_via=quote)
         url = f"{self._url}{path}?{form}" if form and method == "GET" else f"{self._url}{path}"
         body = form.encode() if method == "POST" else b""
-        for pause in self._limits.pause_seconds:
-            try:
-                return self._attempt(method, url, body)
-            except TransientError as error:
-                wait = max(pause, error.retry_after_seconds or 0)
-                if wait > min(self._limits.longest_pause_seconds, self._seconds_left()):
-                    raise
-            time.sleep(wait)
-        return self._attempt(method, url, body)
+        return with_retries(
+            lambda: self._attempt(method, url, body),
+            self._limits.pause_seconds,
+            lambda: min(self._limits.longest_pause_seconds, self._seconds_left()),
+        )
 
     def _attempt(self, method: Method, url: str, body: bytes) -> bytes:
         secret = self._authorize(method, url, body)
