@@ -20,7 +20,7 @@ from tonnage.model.notices import Check
 from tonnage.model.sources import Source
 from tonnage.model.teams import TeamRule
 from tonnage.sources.gpu.doctor import diagnose
-from tonnage.sources.kubernetes.service_proxy import find_sources, through
+from tonnage.sources.kubernetes.service_proxy import connect_to_service, find_sources
 from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import AnyLabels
@@ -96,7 +96,7 @@ def _tried(kube: "KubeClient", offer: Source, at: datetime) -> Check:
     from tonnage.sources.readers import reader_for
 
     try:
-        reader_for(through(kube, offer), offer, at).plan()
+        reader_for(connect_to_service(kube, offer), offer, at).plan()
     except (SourceError, TransientError) as error:
         return Check(_PROXY_CHECK, "note", f"{offer.address} would not work: {error.message}")
     return Check(_PROXY_CHECK, "ok", f"this would work: --{offer.type} {offer.address}")

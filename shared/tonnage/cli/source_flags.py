@@ -159,23 +159,19 @@ class SourceFlags:
     @contextmanager
     def connected(self) -> Iterator["Connection"]:
         from tonnage.sources.http.connection import connect
-        from tonnage.sources.kubernetes.service_proxy import (
-            Advising,
-            Vantage,
-            check_service,
-            through,
-        )
+        from tonnage.sources.kubernetes.reachability import ConnectionWithAdvice, NetworkContext
+        from tonnage.sources.kubernetes.service_proxy import check_service, connect_to_service
 
         source, credentials, token_file = self.source(), self._credentials(), self.bearer_token_file
         has_credentials = bool(token_file) or credentials != Credentials()
-        vantage = Vantage(command_line=True, has_credentials=has_credentials)
+        network = NetworkContext(command_line=True, has_credentials=has_credentials)
         if source.url is None:
             check_service(source, Credentials(bearer_token="") if token_file else credentials)
             with self.kube.client() as kube:
-                yield Advising(through(kube, source), source, vantage)
+                yield ConnectionWithAdvice(connect_to_service(kube, source), source, network)
             return
         with connect(source, credentials, allow_loopback=True, token_file=token_file) as direct:
-            yield Advising(direct, source, vantage)
+            yield ConnectionWithAdvice(direct, source, network)
 
     @contextmanager
     def reader(self, at: datetime, window: str) -> Iterator["Reader"]:

@@ -20,7 +20,8 @@ from tonnage.model.jobs import Job, Progress
 from tonnage.model.sources import Credentials, Source
 from tonnage.sources.http.auth import CloudIdentity
 from tonnage.sources.http.connection import Connection, Limits, connect
-from tonnage.sources.kubernetes.service_proxy import Advising, Vantage, through
+from tonnage.sources.kubernetes.reachability import ConnectionWithAdvice, NetworkContext
+from tonnage.sources.kubernetes.service_proxy import connect_to_service
 from tonnage.storage.layout import SOURCE_LEASES
 from tonnage.storage.records import check_format, digest
 
@@ -131,10 +132,10 @@ def identity_of(services: Services, cluster: Cluster) -> CloudIdentity:
 def open_source(services: Services, cluster: Cluster) -> Iterator[Connection]:
     source, tuning = source_of(cluster), services.tuning
     is_public = cluster.found.endpoint_public if cluster.found else None
-    vantage = Vantage(in_private_network=tuning.in_private_network, api_is_public=is_public)
+    network = NetworkContext(in_private_network=tuning.in_private_network, api_is_public=is_public)
     if source.url is None:
         with open_cluster_api(services, cluster) as kube:
-            yield Advising(through(kube, source), source, vantage)
+            yield ConnectionWithAdvice(connect_to_service(kube, source), source, network)
         return
     credentials, identity = credentials_of(services, cluster), identity_of(services, cluster)
     with connect(
@@ -144,8 +145,8 @@ def open_source(services: Services, cluster: Cluster) -> Iterator[Connection]:
         identity=identity,
         limits=_limits(services),
     ) as direct:
-        yield Advising(
-            direct, source, vantage._replace(has_credentials=credentials != Credentials())
+        yield ConnectionWithAdvice(
+            direct, source, network._replace(has_credentials=credentials != Credentials())
         )
 
 

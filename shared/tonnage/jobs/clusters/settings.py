@@ -112,7 +112,7 @@ def _merged(cluster: Cluster, field: str, change: EndpointChange) -> Source | Ku
 def _check(services: Services, endpoint: Source | KubeApi, credentials: Credentials) -> None:
     from tonnage.sources.http.auth import check_source
     from tonnage.sources.kubernetes.service_proxy import check_service
-    from tonnage.sources.opencost.clusters import selected_cluster
+    from tonnage.sources.opencost.api import selected_cluster
     from tonnage.sources.prometheus.promql import parse_selector
 
     if isinstance(endpoint, KubeApi):

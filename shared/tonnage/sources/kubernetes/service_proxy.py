@@ -1,17 +1,15 @@
 """Sources with no address outside their cluster: finding them, and the ways to reach them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final, NamedTuple
-from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
-from tonnage.model.errors import InvalidInputError, SourceError
+from tonnage.model.errors import InvalidInputError
 from tonnage.model.sources import Credentials, Source, SourceType
 from tonnage.model.units import parse_window
-from tonnage.sources.http.addresses import is_loopback
-from tonnage.sources.http.connection import Connection, HttpOutage, Method
+from tonnage.sources.http.connection import Connection
 
 if TYPE_CHECKING:
     from tonnage.sources.kubernetes.client import KubeClient
@@ -26,12 +24,6 @@ _NOT_SERVERS: Final = re.compile(
     r"exporter|alertmanager|pushgateway|adapter|operator|-state-metrics"
 )
 _MOST_OFFERS: Final = 20
-_IN_CLUSTER: Final = re.compile(r"([^.]+)\.([^.]+)\.svc(\.cluster\.local)?\.?")
-# Also the names of single pods.
-_CLUSTER_NAME: Final = re.compile(r".+\.(svc|cluster\.local)\.?")
-# The API server's words when it cannot connect to a pod.
-_POD_UNREACHABLE: Final = "error trying to reach service"
-_COLLECTOR: Final = "the collector would work: run `tonnage collect` in the cluster"
 
 
 # PART: A source that is a Service, reached through the Kubernetes API.
@@ -73,7 +65,7 @@ def check_service(source: Source, credentials: Credentials) -> None:
     parse_window(source.window)
 
 
-def through(kube: "KubeClient", source: Source) -> Connection:
+def connect_to_service(kube: "KubeClient", source: Source) -> Connection:
     return kube.service_connection(
         str(source.namespace),
         str(source.service),
@@ -155,97 +147,3 @@ def _matching(product: _Product, services: list[_Service]) -> Iterator[Source]:
                 port=port,
                 path=product.path,
             )
-
-
-# PART: Saying which of the three ways in would reach a source that could not be reached.
-
-
-class Vantage(NamedTuple):
-    """Where Tonnage is looking from, and what it knows of the cluster."""
-
-    command_line: bool = False
-    in_private_network: bool = False
-    api_is_public: bool | None = None
-    has_credentials: bool = False
-
-
-class Advising:
-    """A connection that, when it cannot get through, says what would."""
-
-    def __init__(self, connection: Connection, source: Source, vantage: Vantage) -> None:
-        self._connection = connection
-        self._source = source
-        self._vantage = vantage
-
-    def request(self, method: Method, path: str, params: Mapping[str, str]) -> bytes:
-        try:
-            return self._connection.request(method, path, params)
-        except HttpOutage as error:
-            if self._source.url is not None or _POD_UNREACHABLE not in error.message:
-                raise
-            message = (
-                f"{error.message}. If it lasts, let the control plane reach the pod's port in the "
-                f"nodes' firewall or security group, and in any NetworkPolicy; or {_COLLECTOR}"
-            )
-            raise HttpOutage(error.status, message, error.retry_after_seconds) from error
-        except SourceError as error:
-            source, vantage = self._source, self._vantage
-            if error.code != "source_unreachable" or is_loopback(_host(source)):
-                raise
-            ways = (
-                f"{_by_the_api(source, vantage)}; {_by_the_network(source, vantage)}; {_COLLECTOR}"
-            )
-            raise SourceError(error.code, f"{error.message}. If it is private: {ways}") from error
-
-
-def _by_the_api(source: Source, vantage: Vantage) -> str:
-    if source.url is None:
-        return "the Kubernetes API is what could not be reached"
-    if vantage.has_credentials or source.cloud_auth:
-        return "the Kubernetes API would not work, because it passes no credentials on"
-    if vantage.api_is_public is False and not vantage.in_private_network:
-        return "the Kubernetes API would not work alone, because its endpoint is private"
-    verdict = "would work" if vantage.api_is_public else "would work if its endpoint is reachable"
-    service = _as_a_service(source)
-    if vantage.command_line:
-        how = f"use --{source.type} {service.address} with your kubeconfig"
-    else:
-        names = f'"namespace": "{service.namespace}", "service": "{service.service}"'
-        scheme = ', "scheme": "https"' if service.scheme == "https" else ""
-        path = f', "path": "{service.path}"' if service.path else ""
-        how = f'set the source to {names}, "port": {service.port}{scheme}{path}'
-    return f"the Kubernetes API {verdict}: {how}"
-
-
-def _as_a_service(source: Source) -> Source:
-    if not (named := _IN_CLUSTER.fullmatch(_host(source))):
-        return Source(type=source.type, namespace="NAMESPACE", service="NAME", port="PORT")
-    url = urlsplit((source.url or "").strip())
-    is_https = url.scheme == "https"
-    return Source(
-        type=source.type,
-        namespace=named[2],
-        service=named[1],
-        port=url.port or (443 if is_https else 80),
-        scheme="https" if is_https else "http",
-        path=url.path.rstrip("/") or None,
-    )
-
-
-def _by_the_network(source: Source, vantage: Vantage) -> str:
-    host = _host(source)
-    if source.url is not None and (
-        _CLUSTER_NAME.fullmatch(host) or "." not in host.replace(":", ".")
-    ):
-        return "the VPC would not work, because that name exists only inside the cluster"
-    target = "the cluster's private endpoint" if source.url is None else "an internal load balancer"
-    if vantage.command_line:
-        return f"the VPC would work for {target}: run this on a machine in that network"
-    if vantage.in_private_network:
-        return "the VPC is already in use: check its routes, and the target's security group"
-    settings = "SubnetIds and SecurityGroupIds, or on Google Cloud vpc_connector"
-    return f"the VPC would work for {target}: set the stack's {settings}"
-
-
-def _host(source: Source) -> str:
-    return urlsplit((source.url or "").strip()).hostname or ""

@@ -5,8 +5,7 @@ from typing import Final
 
 from tonnage.model.inventory import label_key
 from tonnage.model.notices import Notice
-from tonnage.sources.opencost.clusters import ClusterFilter
-from tonnage.sources.opencost.replies import Allocation, Item, Peaks, Properties
+from tonnage.sources.opencost.api import Allocation, ClusterFilter, Item, Peaks, Properties
 from tonnage.sources.opencost.rows import PRESENT_WITHIN_SECONDS, Day, Owner, Pod, Row, Use
 
 UNALLOCATED: Final = "__unallocated__"

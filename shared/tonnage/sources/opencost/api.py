@@ -1,22 +1,24 @@
-"""Asks the allocation and assets APIs."""
+"""Asks the APIs."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Final
+from typing import Final, Generic, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
+from msgspec import Raw, Struct, field
 
-from tonnage.model.errors import SourceError
-from tonnage.model.notices import Notice
+from tonnage.model.errors import InvalidInputError, SourceError
+from tonnage.model.notices import Notice, listed
 from tonnage.model.sources import SourceType
 from tonnage.sources.http.connection import Connection, HttpRefusal
-from tonnage.sources.opencost.replies import Allocation, AnyItem, Asset, Data, Outcome
 from tonnage.sources.opencost.windows import Window
 
+_SELECTOR: Final = re.compile(r"""\s*\{?\s*cluster(?:_id)?\s*=\s*(["']?)([^"'{},~]+?)\1\s*\}?\s*""")
+_MOST_LISTED: Final = 20
 # About 20 MB of Kubecost's rows. OpenCost ignores the limit and sends everything.
 PAGE_ROWS: Final = 5000
-
 _ALLOCATION: Final = {
     # Down to the container, because a row that sums several loses its peaks.
     "aggregate": "cluster,node,namespace,controllerKind,controller,pod,container",
@@ -35,6 +37,145 @@ _MOVED: Final = Notice(
     "rows_moved",
     "Rows changed places between the source's pages, so some may be missing. Sync again.",
 )
+
+
+# PART: The parts of the two APIs' replies that are used. Any field may be missing or null.
+
+
+class Properties(Struct, frozen=True, rename="camel"):
+    cluster: str | None = None
+    provider_id: str | None = field(default=None, name="providerID")
+    # Of an allocation.
+    node: str | None = None
+    namespace: str | None = None
+    controller_kind: str | None = None
+    controller: str | None = None
+    pod: str | None = None
+    container: str | None = None
+    labels: dict[str, str] | None = None
+    namespace_labels: dict[str, str] | None = None
+    # Of an asset.
+    name: str | None = None
+    project: str | None = None
+
+
+class Item(Struct, rename="camel"):
+    properties: Properties | None = None
+    start: datetime | None = None
+    end: datetime | None = None
+    minutes: float | None = None
+
+
+class Peaks(Struct, rename="camel"):
+    cpu_core_usage_max: float | None = None
+    ram_byte_usage_max: float | None = None
+
+
+class Gpus(Struct, rename="camel"):
+    gpu_request_average: float | None = None
+
+
+class Allocation(Item):
+    """`cpuCores` and `ramBytes` are left out: they are the larger of request and usage."""
+
+    cpu_core_request_average: float | None = None
+    cpu_core_usage_average: float | None = None
+    ram_byte_request_average: float | None = None
+    ram_byte_usage_average: float | None = None
+    gpu_count: float | None = None
+    gpu_allocation: Gpus | None = None
+    raw_allocation_only: Peaks | None = None
+    # By keys such as `cluster=prod:name=pvc-1`.
+    pvs: dict[str, Raw] | None = None
+
+
+class Asset(Item):
+    """`cpuCost` and its kin are left out: they come before discounts and reconciliation."""
+
+    type: str | None = None
+    labels: dict[str, str] | None = None
+    node_type: str | None = None
+    pool: str | None = None
+    cpu_cores: float | None = None
+    ram_bytes: float | None = None
+    gpu_count: float | None = None
+    preemptible: float | bool | None = None
+    total_cost: float | None = None
+    # Of a disk. A local one is a node's own.
+    size_bytes: float | None = field(default=None, name="bytes")
+    local: float | bool | None = None
+    storage_class: str | None = None
+    volume_name: str | None = None
+    claim_name: str | None = None
+    claim_namespace: str | None = None
+
+
+AnyItem = TypeVar("AnyItem", bound=Item)
+
+
+class Outcome(Struct):
+    """Decoded apart from the data, which has another shape when the query failed."""
+
+    code: int | None = None
+    message: str | None = None
+    warning: str | None = None
+
+
+class Data(Struct, Generic[AnyItem]):
+    data: list[dict[str, AnyItem | None] | None] | dict[str, AnyItem | None] | None
+
+    def items(self) -> list[tuple[str, AnyItem]]:
+        sets = self.data if isinstance(self.data, list) else [self.data]
+        return [(key, item) for one in sets for key, item in (one or {}).items() if item]
+
+
+# PART: Picks one cluster from a server that may hold several.
+
+
+def selected_cluster(selector: str | None) -> str | None:
+    if not (selector and selector.strip()):
+        return None
+    if match := _SELECTOR.fullmatch(selector):
+        return match[2]
+    raise InvalidInputError(
+        "invalid_selector",
+        'with OpenCost and Kubecost a selector can only name a cluster; write cluster="NAME"',
+    )
+
+
+class ClusterFilter:
+    """Keeps the wanted cluster's rows, and refuses to mix clusters when none was named."""
+
+    def __init__(self, wanted: str | None) -> None:
+        self._wanted = wanted
+        self.seen: set[str] = set()
+
+    def keeps(self, item: Item) -> bool:
+        cluster = item.properties.cluster if item.properties else None
+        if cluster:
+            self.seen.add(cluster)
+        return self._wanted is None or cluster == self._wanted
+
+
+def refuse_several(wanted: str | None, seen: Collection[str]) -> None:
+    if wanted is None and len(seen) > 1:
+        raise SourceError(
+            "several_clusters",
+            f"the source holds {len(seen)} clusters ({listed(seen, _MOST_LISTED)}); "
+            f'pick one with a selector such as cluster="{min(seen)}"',
+        )
+
+
+def refuse_absent(wanted: str | None, seen: Collection[str]) -> None:
+    if wanted is not None and seen and wanted not in seen:
+        raise SourceError(
+            "unknown_cluster",
+            f'the source has no cluster "{wanted}"; '
+            f"change the selector to one of {listed(seen, _MOST_LISTED)}",
+        )
+
+
+# PART: Asks the allocation and assets APIs.
 
 
 class Api:

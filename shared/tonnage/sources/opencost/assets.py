@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from tonnage.model.inventory import Node
 from tonnage.sources.kubernetes.node_labels import node_from_labels
-from tonnage.sources.opencost.clusters import ClusterFilter
-from tonnage.sources.opencost.replies import Asset, Properties
+from tonnage.sources.opencost.api import Asset, ClusterFilter, Properties
 from tonnage.sources.opencost.rows import Machine
 
 

@@ -15,8 +15,13 @@ from tonnage.model.notices import Check, Notice, listed
 from tonnage.model.sources import Source
 from tonnage.sources.http.connection import Connection
 from tonnage.sources.opencost.allocations import read_day
-from tonnage.sources.opencost.api import Api, find_prefix
-from tonnage.sources.opencost.clusters import ClusterFilter, refuse_several, selected_cluster
+from tonnage.sources.opencost.api import (
+    Api,
+    ClusterFilter,
+    find_prefix,
+    refuse_several,
+    selected_cluster,
+)
 from tonnage.sources.opencost.day_assembly import assemble
 from tonnage.sources.opencost.day_assets import Assets
 from tonnage.sources.opencost.day_spans import Span

@@ -8,10 +8,9 @@ from msgspec import Struct
 from tonnage.model.days import LoadBalancer, Volume
 from tonnage.model.inventory import Node
 from tonnage.sources.opencost.allocations import UNALLOCATED, minutes_of
+from tonnage.sources.opencost.api import Asset, ClusterFilter, Properties
 from tonnage.sources.opencost.assets import node_of
-from tonnage.sources.opencost.clusters import ClusterFilter
 from tonnage.sources.opencost.day_spans import Span, shared
-from tonnage.sources.opencost.replies import Asset, Properties
 
 Thing = TypeVar("Thing")
 

@@ -14,15 +14,16 @@ from tonnage.model.units import parse_window
 from tonnage.sources.http.connection import Connection, HttpOutage
 from tonnage.sources.opencost import doctor
 from tonnage.sources.opencost.allocations import labels_of_last_pods, read_day
-from tonnage.sources.opencost.api import Api, find_prefix
-from tonnage.sources.opencost.assets import read_machines
-from tonnage.sources.opencost.caveats import no_node_data
-from tonnage.sources.opencost.clusters import (
+from tonnage.sources.opencost.api import (
+    Api,
     ClusterFilter,
+    find_prefix,
     refuse_absent,
     refuse_several,
     selected_cluster,
 )
+from tonnage.sources.opencost.assets import read_machines
+from tonnage.sources.opencost.caveats import no_node_data
 from tonnage.sources.opencost.inventory import build_inventory
 from tonnage.sources.opencost.ledger import Ledger
 from tonnage.sources.opencost.rows import Day, Machine
