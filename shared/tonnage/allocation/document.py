@@ -6,12 +6,7 @@ from operator import attrgetter
 from typing import Final, TypeVar
 
 from tonnage.allocation.engine import cost_cluster
-from tonnage.allocation.node_findings import (
-    find_burst_trouble,
-    find_idle_nodes,
-    find_underused_nodes,
-    idle_node_findings,
-)
+from tonnage.allocation.node_findings import idle_node_rows, node_findings
 from tonnage.allocation.node_rows import bill_nodes, node_row, roll_up_pools
 from tonnage.allocation.rightsizing import rightsize
 from tonnage.allocation.totals import build_totals, round_total
@@ -53,11 +48,7 @@ def build_result(
     namespaces, held = roll_up_namespaces(workloads, inventory.namespaces_with_unlisted_pods)
 
     rightsizing, findings = rightsize(workloads, inventory, cluster_id)
-    idle_nodes = find_idle_nodes(nodes)
-    findings += idle_node_findings(idle_nodes, nodes, cluster_id)
-    ladder = Ladder(cluster_prices or {}, market)
-    findings += find_underused_nodes(nodes, ladder, cluster_id)
-    findings += find_burst_trouble(nodes, ladder, cluster_id)
+    findings += node_findings(nodes, Ladder(cluster_prices or {}, market), cluster_id)
     findings.sort(key=attrgetter("name"))
     caveats = method_warnings(nodes, inventory.workloads, allocation, policy)
     caveats += gap_warnings(nodes, costing, policy)
@@ -70,7 +61,7 @@ def build_result(
         nodes=_by_cost(map(node_row, nodes)),
         pools=_by_cost(roll_up_pools(nodes)),
         rightsizing=_by_saving(rightsizing),
-        idle_nodes=_by_saving(idle_nodes),
+        idle_nodes=_by_saving(idle_node_rows(nodes)),
         findings=_by_saving(findings),
         warnings=bounded([*inventory.warnings, *costing.warnings, *caveats]),
     )

@@ -36,49 +36,17 @@ from tonnage.pricing.pod_billing import billed_by_pod
 CostedNode = tuple[Node, NodeCost]
 
 
-# PART: A burstable node's baseline, and what its use above that costs.
-
-
-def burst_of(
-    node: Node,
-    price: NodePrice,
-    placements: Sequence[Placement] | None,
-    credit_modes: Mapping[str, CreditMode],
-) -> Burst | None:
-    """`placements` is `None` where it is not known what runs on the node."""
-    known = burstable(node.instance_type)
-    if known is None:
-        return None
-    mode = credit_modes.get(resource_id(node.provider_id) or "", known.default_mode)
-    surplus: float | None = 0.0
-    if mode == "unlimited":
-        usage = _mean_cpu(node, placements)
-        surplus = None if usage is None else known.surplus_hourly_cost(node, usage)
-    hourly = price.hourly_price
-    return Burst(
-        baseline_cpu=known.baseline_cpu,
-        mode=mode,
-        surplus_hourly_cost=surplus,
-        hourly_price_per_baseline_cpu=None if hourly is None else tidy(hourly / known.baseline_cpu),
-    )
-
-
-def hourly_cost(price: NodePrice, burst: Burst | None) -> float:
-    """The price and the surplus, which a user's own price is taken to include already."""
-    if burst is None or price.hourly_price is None or price.source in OWN_SOURCES:
-        return price.hourly_price or 0.0
-    return price.hourly_price + (burst.surplus_hourly_cost or 0.0)
-
-
-def _mean_cpu(node: Node, placements: Sequence[Placement] | None) -> float | None:
-    if node.cpu_usage is not None:
-        return node.cpu_usage
-    if placements is None or not node.hours or any(p.cpu_usage is None for p in placements):
-        return None
-    return fsum((p.cpu_usage or 0.0) * p.pods * p.hours for p in placements) / node.hours
-
-
-# PART: From an inventory and its prices to every node × workload share.
+def cost_cluster(
+    inventory: Inventory,
+    policy: Policy,
+    cluster_prices: Mapping[str, float] | None = None,
+    market: Market | None = None,
+) -> Costing:
+    """Price nodes and pods for their own hours, and split the cost: a snapshot's or a day's."""
+    inventory = replace(inventory, nodes=[with_shape(node) for node in inventory.nodes])
+    prices, warnings = price_nodes(inventory.nodes, cluster_prices or {}, market)
+    allocation = allocate(inventory, prices, policy, market.credit_modes if market else None)
+    return Costing(inventory, prices, allocation, warnings)
 
 
 def allocate(
@@ -98,7 +66,7 @@ def allocate(
         # Pods that name no node might be running on one that looks empty.
         is_known = (placements or not nodeless) and not node.has_unlisted_pods
         running = placements if is_known else None
-        burst = burst_of(node, price, running, credit_modes or {})
+        burst = _burst_of(node, price, running, credit_modes or {})
         costs = NodeCost(hourly_cost(price, burst) * node.hours, [], burst=burst)
         nodes.append(costs)
         if placements:
@@ -175,17 +143,40 @@ def _by_workload(
     return list(map(WorkloadCost, of_workload, is_overhead, direct, direct))
 
 
-# PART: From an inventory to unrounded costs, for a snapshot and for a statement's day alike.
+def _burst_of(
+    node: Node,
+    price: NodePrice,
+    placements: Sequence[Placement] | None,
+    credit_modes: Mapping[str, CreditMode],
+) -> Burst | None:
+    """`placements` is `None` where it is not known what runs on the node."""
+    known = burstable(node.instance_type)
+    if known is None:
+        return None
+    mode = credit_modes.get(resource_id(node.provider_id) or "", known.default_mode)
+    surplus: float | None = 0.0
+    if mode == "unlimited":
+        usage = _mean_cpu(node, placements)
+        surplus = None if usage is None else known.surplus_hourly_cost(node, usage)
+    hourly = price.hourly_price
+    return Burst(
+        baseline_cpu=known.baseline_cpu,
+        mode=mode,
+        surplus_hourly_cost=surplus,
+        hourly_price_per_baseline_cpu=None if hourly is None else tidy(hourly / known.baseline_cpu),
+    )
 
 
-def cost_cluster(
-    inventory: Inventory,
-    policy: Policy,
-    cluster_prices: Mapping[str, float] | None = None,
-    market: Market | None = None,
-) -> Costing:
-    """Price nodes and pods for their own hours, and split the cost."""
-    inventory = replace(inventory, nodes=[with_shape(node) for node in inventory.nodes])
-    prices, warnings = price_nodes(inventory.nodes, cluster_prices or {}, market)
-    allocation = allocate(inventory, prices, policy, market.credit_modes if market else None)
-    return Costing(inventory, prices, allocation, warnings)
+def hourly_cost(price: NodePrice, burst: Burst | None) -> float:
+    """The price and the surplus, which a user's own price is taken to include already."""
+    if burst is None or price.hourly_price is None or price.source in OWN_SOURCES:
+        return price.hourly_price or 0.0
+    return price.hourly_price + (burst.surplus_hourly_cost or 0.0)
+
+
+def _mean_cpu(node: Node, placements: Sequence[Placement] | None) -> float | None:
+    if node.cpu_usage is not None:
+        return node.cpu_usage
+    if placements is None or not node.hours or any(p.cpu_usage is None for p in placements):
+        return None
+    return fsum((p.cpu_usage or 0.0) * p.pods * p.hours for p in placements) / node.hours

@@ -1,4 +1,11 @@
-"""The ways to split cost: by requests, by capacity, by each pod's own bill; and overhead."""
+"""The ways to split cost.
+
+- `requests`: all of a node's cost goes to the pods on it, by what they request.
+- `capacity`: pods pay for what they hold of a node, and the rest is idle.
+- Under either, Fargate and Autopilot pods pay their own bill and no part of a node.
+
+Overhead workloads serve the whole cluster, and then pass their cost to those that they serve.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -16,9 +23,6 @@ VCPU_WEIGHT: Final = 9.0
 GIB_WEIGHT: Final = 1.0
 # About what a GiB costs an hour, which puts a GPU's list price on the same scale.
 HOURLY_PRICE_OF_ONE_WEIGHT: Final = 0.0037
-
-
-# PART: Method `requests`: all of a node's cost goes to the pods on it, by what they request.
 
 
 def split_by_requests(cost: float, placements: Sequence[Placement]) -> list[Share]:
@@ -46,10 +50,7 @@ def _split_by_pods(cost: float, placements: Sequence[Placement]) -> list[Share]:
     return [Share(p, p.pods * p.hours / pod_hours * cost) for p in placements]
 
 
-# PART: Method `capacity`: pods pay for what they hold of a node, and the rest is idle.
-
-
-class Supply(NamedTuple):
+class _Supply(NamedTuple):
     """One resource of one node: its part of the node's cost, and its capacity × hours."""
 
     cost: float
@@ -105,16 +106,16 @@ def resource_weights(node: Node) -> tuple[float, float, float]:
     return cpu / whole, memory / whole, gpus / whole
 
 
-def _supplies(node: Node, cost: float) -> list[Supply]:
+def _supplies(node: Node, cost: float) -> list[_Supply]:
     capacities = (node.cpu or 0.0, node.memory_bytes or 0.0, node.gpus or 0.0)
     return [
-        Supply(weight * cost, capacity * node.hours)
+        _Supply(weight * cost, capacity * node.hours)
         for weight, capacity in zip(resource_weights(node), capacities, strict=True)
     ]
 
 
 def _split_resource(
-    supplies: Sequence[Supply], held: Sequence[float], idle: IdleMode
+    supplies: Sequence[_Supply], held: Sequence[float], idle: IdleMode
 ) -> tuple[list[float], float]:
     cost = fsum([supply.cost for supply in supplies])
     all_held = fsum(held)
@@ -123,9 +124,6 @@ def _split_resource(
     capacity = fsum([supply.unit_hours for supply in supplies])
     whole = all_held if idle == "share" else max(capacity, all_held)
     return [amount / whole * cost for amount in held], (whole - all_held) / whole * cost
-
-
-# PART: Fargate and Autopilot pods, which pay their own bill and no part of a node.
 
 
 def bill_pods(
@@ -166,9 +164,6 @@ def fall_in_bill(node: Node, share: Share, cpu: float | None, memory_bytes: floa
         placement.memory_request_bytes if memory_bytes is None else memory_bytes,
     )
     return share.cost - (price.cpu + price.memory) * placement.pods * placement.hours
-
-
-# PART: Workloads that serve the whole cluster pass their cost to those that they serve.
 
 
 def mark_overhead(workloads: Sequence[Workload], system_namespaces: Sequence[str]) -> list[bool]:

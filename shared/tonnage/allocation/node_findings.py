@@ -1,15 +1,15 @@
 """Nodes that could go, that could be smaller, or that burst past what they sustain."""
 
 from collections.abc import Iterator, Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from tonnage.allocation.engine import hourly_cost
-from tonnage.allocation.node_rows import NodeBill, node_finding
+from tonnage.allocation.node_rows import NodeBill
 from tonnage.allocation.quantities import ratio, show_cpu, tidy
-from tonnage.model.allocation import Burst
-from tonnage.model.findings import Finding
+from tonnage.model.findings import Finding, finding_id
 from tonnage.model.inventory import Node
 from tonnage.model.money import format_dollars, to_cents
+from tonnage.model.notices import counted
 from tonnage.model.result import IdleNodeRow
 from tonnage.model.units import GIB
 from tonnage.pricing.alternatives import (
@@ -32,10 +32,62 @@ LEAST_HISTORY_HOURS: Final = 24
 FEWEST_EKS_PODS: Final = 4
 
 
-# PART: Nodes that do so little that they could go.
+class _Claim(NamedTuple):
+    summary: str
+    saving_cents: int | None
 
 
-def is_idle(bill: NodeBill) -> bool:
+def node_findings(
+    bills: Sequence[NodeBill], ladder: Ladder, cluster_id: str | None
+) -> list[Finding]:
+    checks = {
+        "idle_node": _idle,
+        "underused_node": _underused,
+        "burst_surcharge": _surcharged,
+        "burst_overcommitted": _overcommitted,
+    }
+    return [
+        Finding(
+            id=finding_id(cluster_id, kind, bill.node.name),
+            kind=kind,
+            namespace=None,
+            name=bill.node.name,
+            summary=claim.summary,
+            monthly_saving=None if claim.saving_cents is None else claim.saving_cents / 100,
+        )
+        for kind, check in checks.items()
+        for bill in bills
+        if (claim := check(bill, ladder))
+    ]
+
+
+def idle_node_rows(bills: Sequence[NodeBill]) -> Iterator[IdleNodeRow]:
+    for bill in filter(_is_idle, bills):
+        cpu, memory = bill.utilization()
+        yield IdleNodeRow(
+            name=bill.node.name,
+            instance_type=bill.node.instance_type,
+            pool=bill.node.pool,
+            pods=bill.held.pods,
+            cpu_utilization=cpu or 0.0,
+            memory_utilization=memory or 0.0,
+            monthly_saving=None if bill.price.hourly_price is None else bill.cents / 100,
+        )
+
+
+def _idle(bill: NodeBill, _: Ladder) -> _Claim | None:
+    if not _is_idle(bill):
+        return None
+    cpu, memory = bill.utilization()
+    pods = counted(bill.held.pods, "pod") if bill.held.pods else "no pods"
+    summary = (
+        f"Runs {'an unknown number of pods' if bill.node.has_unlisted_pods else pods} "
+        f"and uses {cpu:.0%} of its CPU and {memory:.0%} of its memory."
+    )
+    return _Claim(summary, None if bill.price.hourly_price is None else bill.cents)
+
+
+def _is_idle(bill: NodeBill) -> bool:
     # Its pods may be what is billed, and then its empty room costs nothing.
     if bill.node.compute == "autopilot":
         return False
@@ -47,64 +99,23 @@ def is_idle(bill: NodeBill) -> bool:
     return round((cpu + memory) / 2, 6) < IDLE_BELOW
 
 
-def find_idle_nodes(bills: Sequence[NodeBill]) -> list[IdleNodeRow]:
-    rows = []
-    for bill in filter(is_idle, bills):
-        cpu, memory = bill.utilization()
-        rows.append(
-            IdleNodeRow(
-                name=bill.node.name,
-                instance_type=bill.node.instance_type,
-                pool=bill.node.pool,
-                pods=bill.held.pods,
-                cpu_utilization=cpu or 0.0,
-                memory_utilization=memory or 0.0,
-                monthly_saving=None if bill.price.hourly_price is None else bill.cents / 100,
-            )
-        )
-    return rows
-
-
-def idle_node_findings(
-    rows: Sequence[IdleNodeRow], bills: Sequence[NodeBill], cluster_id: str | None
-) -> list[Finding]:
-    uncounted = {bill.node.name for bill in bills if bill.node.has_unlisted_pods}
-    return [_finding(row, row.name not in uncounted, cluster_id) for row in rows]
-
-
-def _finding(row: IdleNodeRow, is_counted: bool, cluster_id: str | None) -> Finding:
-    pods = {0: "no pods", 1: "1 pod"}.get(row.pods, f"{row.pods:,} pods")
+def _underused(bill: NodeBill, ladder: Ladder) -> _Claim | None:
+    """Its history shows that a smaller type would do."""
+    node = bill.node
+    if (node.usage_hours or 0) < LEAST_HISTORY_HOURS or node.memory_peak_bytes is None:
+        return None
+    mean, peak = ratio(node.cpu_usage, node.cpu), ratio(node.cpu_peak, node.cpu)
+    if mean is None or peak is None or mean >= MEAN_CPU_BELOW or peak >= PEAK_CPU_BELOW:
+        return None
+    if _is_idle(bill) or (cheapest := _cheapest_fit(bill, ladder)) is None:
+        return None
+    price, name = cheapest
+    cents = to_cents(((bill.price.hourly_price or 0.0) - price) * node.hours)
     summary = (
-        f"Runs {pods if is_counted else 'an unknown number of pods'} "
-        f"and uses {row.cpu_utilization:.0%} of its CPU "
-        f"and {row.memory_utilization:.0%} of its memory."
+        f"Used {mean:.0%} of its CPU on average and {peak:.0%} at peak over "
+        f"{node.usage_hours:,.0f} hours. {name} would fit its requests and its peaks."
     )
-    return node_finding("idle_node", row.name, summary, row.monthly_saving, cluster_id)
-
-
-# PART: Nodes whose history shows that a smaller type would do.
-
-
-def find_underused_nodes(
-    bills: Sequence[NodeBill], ladder: Ladder, cluster_id: str | None
-) -> Iterator[Finding]:
-    for bill in bills:
-        node = bill.node
-        if (node.usage_hours or 0) < LEAST_HISTORY_HOURS or node.memory_peak_bytes is None:
-            continue
-        mean, peak = ratio(node.cpu_usage, node.cpu), ratio(node.cpu_peak, node.cpu)
-        if mean is None or peak is None or mean >= MEAN_CPU_BELOW or peak >= PEAK_CPU_BELOW:
-            continue
-        if is_idle(bill) or (cheapest := _cheapest_fit(bill, ladder)) is None:
-            continue
-        price, name = cheapest
-        if (cents := to_cents(((bill.price.hourly_price or 0.0) - price) * node.hours)) > 0:
-            summary = (
-                f"Used {mean:.0%} of its CPU on average and {peak:.0%} at peak over "
-                f"{node.usage_hours:,.0f} hours. {name} would fit its requests and its peaks."
-            )
-            summary = " ".join([summary, *_cautions(bill)])
-            yield node_finding("underused_node", node.name, summary, cents / 100, cluster_id)
+    return _Claim(" ".join([summary, *_cautions(bill)]), cents) if cents > 0 else None
 
 
 def _cautions(bill: NodeBill) -> Iterator[str]:
@@ -145,47 +156,35 @@ def _share_seen(node: Node) -> float:
     return min(ratio(node.memory_bytes, known.memory_gib * GIB if known else None) or 1.0, 1.0)
 
 
-# PART: Burstable nodes that are asked for more than they sustain.
-
-
-def find_burst_trouble(
-    bills: Sequence[NodeBill], ladder: Ladder, cluster_id: str | None
-) -> Iterator[Finding]:
-    for bill in bills:
-        if bill.burst:
-            yield from _surcharge(bill, bill.burst, ladder, cluster_id)
-            yield from _overcommitted(bill, bill.burst, cluster_id)
-
-
-def _surcharge(
-    bill: NodeBill, burst: Burst, ladder: Ladder, cluster_id: str | None
-) -> Iterator[Finding]:
-    node, fixed = bill.node, fixed_performance_type(bill.node.instance_type)
-    if not burst.surplus_hourly_cost or fixed is None:
-        return
+def _surcharged(bill: NodeBill, ladder: Ladder) -> _Claim | None:
+    node, burst = bill.node, bill.burst
+    if not (burst and burst.surplus_hourly_cost):
+        return None
+    if (fixed := fixed_performance_type(node.instance_type)) is None:
+        return None
     if bill.price.source in OWN_SOURCES:
         # Such a price includes the surplus, so it says nothing of a discount from the list.
         other = ladder.quote(as_type(ladder.as_bought(node), fixed)).hourly_price
     else:
         other = hourly_price_as(ladder, node, fixed)
     if other is None:
-        return
-    if (cents := to_cents((hourly_cost(bill.price, burst) - other) * node.hours)) > 0:
-        summary = (
-            f"Use above its baseline of {show_cpu(burst.baseline_cpu)} costs "
-            f"{format_dollars(burst.surplus_hourly_cost * node.hours)} a month. "
-            f"{fixed} is at least as large, has no such charge and costs less in all."
-        )
-        yield node_finding("burst_surcharge", node.name, summary, cents / 100, cluster_id)
+        return None
+    cents = to_cents((hourly_cost(bill.price, burst) - other) * node.hours)
+    summary = (
+        f"Use above its baseline of {show_cpu(burst.baseline_cpu)} costs "
+        f"{format_dollars(burst.surplus_hourly_cost * node.hours)} a month. "
+        f"{fixed} is at least as large, has no such charge and costs less in all."
+    )
+    return _Claim(summary, cents) if cents > 0 else None
 
 
-def _overcommitted(bill: NodeBill, burst: Burst, cluster_id: str | None) -> Iterator[Finding]:
-    if not bill.node.has_unlisted_pods and tidy(bill.held.cpu_request) > tidy(burst.baseline_cpu):
-        outcome = (
-            "surcharged" if burst.mode == "unlimited" else "throttled once its credits run out"
-        )
-        summary = (
-            f"Pods request {show_cpu(bill.held.cpu_request)}, but {bill.node.instance_type} "
-            f"sustains {show_cpu(burst.baseline_cpu)}. Use above that is {outcome}."
-        )
-        yield node_finding("burst_overcommitted", bill.node.name, summary, None, cluster_id)
+def _overcommitted(bill: NodeBill, _: Ladder) -> _Claim | None:
+    burst, requested = bill.burst, bill.held.cpu_request
+    if not burst or bill.node.has_unlisted_pods or tidy(requested) <= tidy(burst.baseline_cpu):
+        return None
+    outcome = "surcharged" if burst.mode == "unlimited" else "throttled once its credits run out"
+    summary = (
+        f"Pods request {show_cpu(requested)}, but {bill.node.instance_type} "
+        f"sustains {show_cpu(burst.baseline_cpu)}. Use above that is {outcome}."
+    )
+    return _Claim(summary, None)

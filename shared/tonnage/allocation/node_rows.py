@@ -1,6 +1,5 @@
 """The result's nodes and pools, in cents that add up."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import fsum
 
@@ -10,14 +9,12 @@ from tonnage.allocation.methods import resource_weights
 from tonnage.allocation.quantities import Tally, cores, gib, ratio, tally, tidy
 from tonnage.model.allocation import Burst, Costing, Share
 from tonnage.model.clouds import resource_id
-from tonnage.model.findings import Finding, finding_id
+from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Node
 from tonnage.model.money import apportion
 from tonnage.model.prices import NodePrice
 from tonnage.model.result import NodeRow, PoolRow
 from tonnage.model.units import GIB
-
-# PART: The result's nodes, in cents that add up.
 
 
 class NodeBill(Struct, gc=False):
@@ -159,27 +156,9 @@ def _reserved(allocatable: float | None, capacity: float | None) -> float | None
     return None if usable is None or usable > 1 else tidy(1 - usable)
 
 
-def node_finding(
-    kind: str, name: str, summary: str, saving: float | None, cluster_id: str | None
-) -> Finding:
-    return Finding(
-        id=finding_id(cluster_id, kind, name),
-        kind=kind,
-        namespace=None,
-        name=name,
-        summary=summary,
-        monthly_saving=saving,
-    )
-
-
-# PART: The result's pools: capacity is managed by pool, so cost rolls up by pool too.
-
-
 def roll_up_pools(bills: Sequence[NodeBill]) -> list[PoolRow]:
     """The pools by name, then the nodes that name none."""
-    members: defaultdict[str | None, list[NodeBill]] = defaultdict(list)
-    for bill in bills:
-        members[bill.node.pool].append(bill)
+    members = grouped(bills, lambda bill: bill.node.pool)
     names = sorted(members, key=lambda name: (not name, name or ""))
     return [_pool_row(name, members[name]) for name in names]
 

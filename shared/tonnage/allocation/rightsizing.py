@@ -35,9 +35,6 @@ _SAVED_AT_ONCE: Final = "Pods billed by the pod cost less as soon as they are re
 _BY_HAND: Final = "Change a container that has no command in the manifest that creates it."
 
 
-# PART: The right-sizing rule, for one resource of one workload.
-
-
 class Dimension(Struct, frozen=True, kw_only=True):
     """CPU or memory: its limits, and where its figures are found."""
 
@@ -92,12 +89,65 @@ class Advice(Struct, gc=False):
     containers: Sequence[float | None] = ()
 
 
-def may_be_overprovisioned(request: float, usage: float | None) -> bool:
+def rightsize(
+    bills: Sequence[WorkloadBill], inventory: Inventory, cluster_id: str | None
+) -> tuple[list[RightsizingRow], list[Finding]]:
+    rows, findings = [], []
+    is_upload = inventory.origin == "upload"
+    for bill in bills:
+        cents = bill.direct_cents if bill.is_overhead else bill.cents
+        # A pod that is missing might be the busiest.
+        if cents < LEAST_SAVING_CENTS or bill.workload.has_unlisted_pods:
+            continue
+        history = None if is_upload else bill.workload.history
+        advice = _from_upload(bill) if is_upload else _from_history(bill, history)
+        if advice is None:
+            continue
+
+        cpu, memory = advice
+        saving_cents = min(to_cents(_saving(bill, inventory.nodes, cpu, memory)), bill.direct_cents)
+        saving = saving_cents / 100 if saving_cents >= LEAST_SAVING_CENTS else None
+        if saving:
+            rows.append(_row(bill, history, cpu, memory, saving))
+        if cents >= LEAST_FINDING_COST_CENTS and (
+            saving or cpu.is_overprovisioned or memory.is_overprovisioned
+        ):
+            findings.append(_finding(bill.workload, cpu, memory, saving, cluster_id))
+    return rows, findings
+
+
+def _from_upload(bill: WorkloadBill) -> tuple[Advice, Advice] | None:
+    held = bill.held
+    if not (
+        _may_be_overprovisioned(held.cpu_request, held.cpu_usage)
+        or _may_be_overprovisioned(held.memory_request_bytes, held.memory_usage_bytes)
+    ):
+        return None
+    cpu, memory = held.cpu_request / held.pods, held.memory_request_bytes / held.pods
+    return (
+        _advise_from_upload(CPU, bill.shares, cpu, held.unmeasured_cpu_request is None),
+        _advise_from_upload(
+            MEMORY, bill.shares, memory, held.unmeasured_memory_request_bytes is None
+        ),
+    )
+
+
+def _from_history(bill: WorkloadBill, history: History | None) -> tuple[Advice, Advice] | None:
+    if history is None or not history.containers or history.hours < LEAST_HISTORY_HOURS:
+        return None
+    held = bill.held
+    return (
+        _advise_from_history(CPU, bill.shares, held.cpu_request / held.pods, history),
+        _advise_from_history(MEMORY, bill.shares, held.memory_request_bytes / held.pods, history),
+    )
+
+
+def _may_be_overprovisioned(request: float, usage: float | None) -> bool:
     """A quick, generous test of a workload's totals: its busiest row uses at least the mean."""
     return usage is not None and request > (OVERPROVISIONED_FROM - 0.1) * usage
 
 
-def advise_from_upload(
+def _advise_from_upload(
     dimension: Dimension, shares: Sequence[Share], request: float, all_measured: bool
 ) -> Advice:
     """Size every pod for the busiest row. A row without usage might be the busiest."""
@@ -113,7 +163,7 @@ def advise_from_upload(
     return Advice(request, measured, True, recommended, fall, recommended)
 
 
-def advise_from_history(
+def _advise_from_history(
     dimension: Dimension, shares: Sequence[Share], pod_request: float, history: History
 ) -> Advice:
     """Size each container on its own. `pod_request` is the mean over the present pods."""
@@ -191,10 +241,7 @@ def _reason_to_stay(
     return None
 
 
-# PART: The command that applies a recommendation.
-
-
-def set_resources_command(
+def _set_resources_command(
     workload: Workload, container: Container, cpu: float | None, memory_bytes: float | None
 ) -> str | None:
     """`None` if nothing changes, or kubectl could not change it."""
@@ -213,62 +260,6 @@ def set_resources_command(
 def _round_up(amount: float) -> int:
     # Float noise must not turn 70.00000000000001 into 71.
     return ceil(round(amount, 6))
-
-
-# PART: Recommendations and findings for workloads that request far more than they use.
-
-
-def rightsize(
-    bills: Sequence[WorkloadBill], inventory: Inventory, cluster_id: str | None
-) -> tuple[list[RightsizingRow], list[Finding]]:
-    rows, findings = [], []
-    is_upload = inventory.origin == "upload"
-    for bill in bills:
-        cents = bill.direct_cents if bill.is_overhead else bill.cents
-        # A pod that is missing might be the busiest.
-        if cents < LEAST_SAVING_CENTS or bill.workload.has_unlisted_pods:
-            continue
-        history = None if is_upload else bill.workload.history
-        advice = _from_upload(bill) if is_upload else _from_history(bill, history)
-        if advice is None:
-            continue
-
-        cpu, memory = advice
-        saving_cents = min(to_cents(_saving(bill, inventory.nodes, cpu, memory)), bill.direct_cents)
-        saving = saving_cents / 100 if saving_cents >= LEAST_SAVING_CENTS else None
-        if saving:
-            rows.append(_row(bill, history, cpu, memory, saving))
-        if cents >= LEAST_FINDING_COST_CENTS and (
-            saving or cpu.is_overprovisioned or memory.is_overprovisioned
-        ):
-            findings.append(_finding(bill.workload, cpu, memory, saving, cluster_id))
-    return rows, findings
-
-
-def _from_upload(bill: WorkloadBill) -> tuple[Advice, Advice] | None:
-    held = bill.held
-    if not (
-        may_be_overprovisioned(held.cpu_request, held.cpu_usage)
-        or may_be_overprovisioned(held.memory_request_bytes, held.memory_usage_bytes)
-    ):
-        return None
-    cpu, memory = held.cpu_request / held.pods, held.memory_request_bytes / held.pods
-    return (
-        advise_from_upload(CPU, bill.shares, cpu, held.unmeasured_cpu_request is None),
-        advise_from_upload(
-            MEMORY, bill.shares, memory, held.unmeasured_memory_request_bytes is None
-        ),
-    )
-
-
-def _from_history(bill: WorkloadBill, history: History | None) -> tuple[Advice, Advice] | None:
-    if history is None or not history.containers or history.hours < LEAST_HISTORY_HOURS:
-        return None
-    held = bill.held
-    return (
-        advise_from_history(CPU, bill.shares, held.cpu_request / held.pods, history),
-        advise_from_history(MEMORY, bill.shares, held.memory_request_bytes / held.pods, history),
-    )
 
 
 def _saving(bill: WorkloadBill, nodes: Sequence[Node], cpu: Advice, memory: Advice) -> float:
@@ -339,7 +330,7 @@ def _containers(
             measured_memory_gib=gib(container.memory_peak_bytes),
             recommended_cpu_request=cores(new_cpu),
             recommended_memory_request_gib=gib(new_memory),
-            command=set_resources_command(workload, container, new_cpu, new_memory),
+            command=_set_resources_command(workload, container, new_cpu, new_memory),
         )
         for container, new_cpu, new_memory in sorted(sizes, key=lambda size: size[0].name)
     ]

@@ -57,7 +57,7 @@ def gap_warnings(nodes: Sequence[NodeBill], costing: Costing, policy: Policy) ->
     unplaced = costing.allocation.unplaced
     if running := [bill for bill in nodes if has_gpus(bill.node) and (bill.shares or unplaced)]:
         priced = all(bill.cents for bill in running)
-        where = _costing(running) if priced else _listed([bill.node.name for bill in running])
+        where = _with_cost(running) if priced else _listed([bill.node.name for bill in running])
         cost = " No pod is charged for the GPUs." if policy.method == "capacity" else ""
         yield Notice(
             "gpu_requests_missing",
@@ -99,7 +99,7 @@ def _free_riders(
         yield Notice(
             "pods_without_requests",
             f"Pods of {_listed(names)} request no CPU or memory, so they ride free on "
-            f"{_costing(ridden)}. Give them requests, or use the capacity method, "
+            f"{_with_cost(ridden)}. Give them requests, or use the capacity method, "
             "which charges for usage too.",
         )
 
@@ -108,7 +108,7 @@ def _ignored_gpus(nodes: Sequence[NodeBill]) -> Iterator[Notice]:
     if nodes:
         yield Notice(
             "gpus_ignored",
-            f"The requests method ignores who holds the GPUs on {_costing(nodes)}. "
+            f"The requests method ignores who holds the GPUs on {_with_cost(nodes)}. "
             "Use the capacity method to charge for GPUs.",
         )
 
@@ -126,7 +126,7 @@ def _daemonset_only_nodes(
     if spread:
         yield Notice(
             "daemonset_only_nodes",
-            f"Only DaemonSets and other overhead run on {_costing(spread)}, and that cost is "
+            f"Only DaemonSets and other overhead run on {_with_cost(spread)}, and that cost is "
             "spread over every team. Use the capacity method to see it as idle.",
         )
 
@@ -137,18 +137,18 @@ def _capacity_warnings(
     if unsized := [bill for bill in nodes if not has_size(bill.node)]:
         yield Notice(
             "unknown_node_size",
-            f"CPU or memory capacity is unknown for {_costing(unsized)}, so that cost is split "
+            f"CPU or memory capacity is unknown for {_with_cost(unsized)}, so that cost is split "
             "by requests and none of it shows as idle. Give each node's cpu and memory.",
         )
     if unweighed := [b for b in with_gpus if has_size(b.node) and gpu_weight(b.node) is None]:
         yield Notice(
             "unknown_gpu_weight",
-            f"The number of GPUs or their model's price is unknown for {_costing(unweighed)}, so "
+            f"The number of GPUs or their model's price is unknown for {_with_cost(unweighed)}, so "
             "that cost is split by CPU and memory alone. Give each node's gpus and gpu_model.",
         )
 
 
-def _costing(nodes: Sequence[NodeBill]) -> str:
+def _with_cost(nodes: Sequence[NodeBill]) -> str:
     cost = format_dollars(sum(bill.cents for bill in nodes) / 100)
     names = _listed([bill.node.name for bill in nodes])
     return f"{'node' if len(nodes) == 1 else 'nodes'} {names} ({cost} a month)"

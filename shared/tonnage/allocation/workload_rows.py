@@ -1,6 +1,5 @@
 """The result's workloads and namespaces, in cents that add up."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import inf
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 from tonnage.allocation.methods import workloads_of_unknown_size
 from tonnage.allocation.quantities import Tally, combine, cores, gib, tally, tidy
 from tonnage.model.allocation import Costing, Share
+from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Workload
 from tonnage.model.money import apportion
 from tonnage.model.result import NamespaceRow, WorkloadRow
@@ -110,9 +110,7 @@ def roll_up_namespaces(
     bills: Sequence[WorkloadBill], with_unlisted_pods: Iterable[str]
 ) -> tuple[list[NamespaceRow], Tally]:
     """The namespaces by name, and the whole cluster's requests and usage."""
-    members: defaultdict[str, list[WorkloadBill]] = defaultdict(list)
-    for bill in bills:
-        members[bill.workload.namespace].append(bill)
+    members = grouped(bills, lambda bill: bill.workload.namespace)
     held = {name: combine([bill.held for bill in group]) for name, group in members.items()}
     partial = set(with_unlisted_pods)
     rows = [_namespace_row(n, members[n], held[n], n not in partial) for n in sorted(members)]

@@ -25,17 +25,11 @@ SYSTEM_NAMESPACES: Final = (
 )
 
 
-# PART: The choices that decide how a cluster's cost is split.
-
-
 class Policy(Struct, frozen=True, kw_only=True):
     method: Method = "requests"
     idle: IdleMode = "separate"
     overhead: OverheadMode = "share"
     system_namespaces: tuple[str, ...] = SYSTEM_NAMESPACES
-
-
-# PART: Who pays for what, in unrounded dollars over the inventory's hours.
 
 
 class Share(Struct, gc=False):

@@ -1,7 +1,14 @@
-"""One cluster's UTC day: what ran, and then what it cost and who pays."""
+"""One cluster's UTC day: what ran, and then what it cost and who pays.
+
+A collector uploads `DayFacts` as JSON, so a new field needs a default, and the stored forms that
+are arrays take new fields at the end. Unknown is `None`, never zero. Money is in whole millionths
+of a dollar, so that sums are exact in any order; a statement rounds their sum to cents once.
+"""
 
 import datetime
-from typing import Annotated, Final
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Final, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -13,10 +20,6 @@ from tonnage.model.prices import CreditMode, NodePrice, Rate
 
 HoursOfDay = Annotated[float, Meta(ge=0, le=24)]
 MICROS_PER_DOLLAR: Final = 1_000_000
-
-
-# PART: What one cluster ran on one UTC day, before any price is put on it. A collector uploads
-# PART: these as JSON, so a new field needs a default. Unknown is `None`, never zero.
 
 
 class Mount(Struct, frozen=True):
@@ -65,11 +68,6 @@ class DayFacts(Struct, kw_only=True):
     # Without these, an empty list above means unknown, not none.
     has_volume_metrics: bool = False
     has_service_metrics: bool = False
-
-
-# PART: One cluster's UTC day, priced and split. Money is in whole millionths of a dollar, so that
-# PART: sums are exact in any order. A statement rounds their sum to cents once. The stored forms
-# PART: that are arrays take new fields at the end.
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -162,6 +160,24 @@ class ControlPlaneCharge(Struct):
     unallocated_micros: int
 
 
+class ResourceCharge(NamedTuple):
+    """A payer's part of anything that is not a node, in one form for every cost category."""
+
+    category: str
+    # Of the resource, among the day's of its category.
+    position: int
+    # Within the cluster, ending in its name.
+    path: tuple[str, ...]
+    hours: float
+    is_priced: bool
+    # `None` where it is unallocated.
+    payer: int | None
+    micros: int
+    # The payer's part, in a unit that FOCUS allows.
+    quantity: float
+    unit: str = "Hours"
+
+
 class AccruedDay(Struct, kw_only=True):
     """`nodes` follows `facts.inventory.nodes`. Rates other than the nodes' are `built_in`."""
 
@@ -183,12 +199,31 @@ class AccruedDay(Struct, kw_only=True):
     def date(self) -> datetime.date:
         return self.facts.date
 
-    @property
-    def micros(self) -> int:
-        """Also the sum of every share, volume and load balancer, and all idle and unallocated."""
-        return (
-            sum(node.micros for node in self.nodes)
-            + sum(volume.micros for volume in self.volumes)
-            + sum(balancer.micros for balancer in self.load_balancers)
-            + (self.control_plane.micros if self.control_plane else 0)
-        )
+    def resource_charges(self) -> Iterator[ResourceCharge]:
+        payers = Counter(part.volume for part in self.volumes)
+        for part in self.volumes:
+            volume = self.facts.volumes[part.volume]
+            hours = volume.hours / payers[part.volume]
+            yield ResourceCharge(
+                category="storage",
+                position=part.volume,
+                path=("persistentvolumes", volume.name),
+                hours=volume.hours,
+                is_priced=part.gib_month_price is not None,
+                payer=part.payer,
+                micros=part.micros,
+                quantity=hours if part.gib_hours is None else part.gib_hours,
+                unit="Hours" if part.gib_hours is None else "GiB-Hours",
+            )
+        for each in self.load_balancers:
+            service = self.facts.load_balancers[each.load_balancer]
+            yield ResourceCharge(
+                category="load_balancer",
+                position=each.load_balancer,
+                path=("services", service.namespace, service.name),
+                hours=service.hours,
+                is_priced=each.hourly_price is not None,
+                payer=each.payer,
+                micros=each.micros,
+                quantity=service.hours,
+            )

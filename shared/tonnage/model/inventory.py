@@ -1,4 +1,7 @@
-"""What every source becomes: nodes, workloads, and placements of the one on the other."""
+"""What every source becomes: nodes, workloads, and placements of the one on the other.
+
+CPU is in cores and memory in bytes. Unknown is `None`, never zero.
+"""
 
 import re
 from functools import lru_cache
@@ -18,10 +21,6 @@ Compute = Literal["fargate", "autopilot_pod", "autopilot_node", "autopilot", "au
 UsageSource = Literal["cadvisor", "node_exporter", "containers", "cloudwatch", "cloud_monitoring"]
 _NOT_IN_A_METRIC_LABEL: Final = re.compile(r"[^a-zA-Z0-9_]")
 _CAMEL_HUMP: Final = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
-
-
-# PART: What every source becomes: nodes, workloads, and placements of the one on the other. CPU is
-# PART: in cores and memory in bytes. Unknown is `None`, never zero.
 
 
 class Taint(Struct, frozen=True):
@@ -154,9 +153,6 @@ class Inventory(Struct, kw_only=True, omit_defaults=True):
     namespaces_with_unlisted_pods: tuple[str, ...] = ()
     # False where a `gpu_request` of 0 means only that none was given.
     states_gpu_requests: bool = True
-
-
-# PART: One spelling for a label's key, whichever source it came through.
 
 
 @lru_cache(maxsize=4096)

@@ -1,10 +1,10 @@
-"""The statement document: what some days really cost. Dates are UTC, and `to` is exclusive.
+"""The statement document, and the categories of cost in it.
 
-Money is USD, in whole cents that add up. Unknown is `None`.
+Dates are UTC, and `to` is exclusive. Money is USD, in whole cents that add up. Unknown is `None`.
 """
 
 import datetime
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -17,6 +17,67 @@ SCHEMA_VERSION: Final = 1
 COST_LEFT_OUT: Final = frozenset(("billed_pods_missing", "nodes_skipped"))
 
 StatementFormat = Literal["json", "csv", "focus", "html"]
+
+
+class RowColumn(NamedTuple):
+    """One of the costs that a row's `cost` is the sum of."""
+
+    field: str
+    heading: str
+    # In a sentence, as in "$12 load balancers".
+    words: str
+
+
+class CostCategory(NamedTuple):
+    """Something that a cluster pays for. Statements and every format of them loop over these."""
+
+    # FOCUS's ServiceName, and a ServiceCategory and ServiceSubcategory that it allows.
+    service: tuple[str, str, str]
+    resource_type: str
+    description: str
+    # Where one can lack a price: its name in `unpriced_NAME_hours`, and what a report calls them.
+    unpriced: tuple[str, str] | None = None
+    # Where payers have a cost of their own for it. `AccruedDay.resource_charges` gives those.
+    column: RowColumn | None = None
+
+
+# By the key in `cost_by_category`.
+COST_CATEGORIES: Final = {
+    "compute": CostCategory(
+        service=("Kubernetes compute", "Compute", "Containers"),
+        resource_type="Node",
+        description="A workload's share of compute",
+        unpriced=("node", "machines"),
+    ),
+    "storage": CostCategory(
+        service=("Kubernetes persistent volumes", "Storage", "Block Storage"),
+        resource_type="Persistent Volume",
+        description="A persistent volume",
+        unpriced=("volume", "disks"),
+        column=RowColumn("storage_cost", "Storage", "storage"),
+    ),
+    "load_balancer": CostCategory(
+        service=("Kubernetes load balancers", "Networking", "Application Networking"),
+        resource_type="Load Balancer",
+        description="A load balancer",
+        unpriced=("load_balancer", "load balancers"),
+        column=RowColumn("load_balancer_cost", "Balancers", "load balancers"),
+    ),
+    "control_plane": CostCategory(
+        service=("Kubernetes control plane", "Compute", "Containers"),
+        resource_type="Control Plane",
+        description="A workload's share of the control plane",
+    ),
+}
+# Stored days keep their figures in this order, so a new one goes after the others.
+ROW_CATEGORIES: Final = {name: each.column for name, each in COST_CATEGORIES.items() if each.column}
+ROW_COLUMNS: Final = (
+    RowColumn("direct_cost", "Direct", "compute"),
+    RowColumn("overhead_cost", "Overhead", "overhead"),
+    *ROW_CATEGORIES.values(),
+)
+UNPRICED_NOUNS: Final = dict(each.unpriced for each in COST_CATEGORIES.values() if each.unpriced)
+UNPRICED_FIELDS: Final = {name: f"unpriced_{name}_hours" for name in UNPRICED_NOUNS}
 
 
 class Usage(Struct, kw_only=True, gc=False):
@@ -45,6 +106,9 @@ class StatementRow(Struct, kw_only=True, gc=False):
     previous_cost: float | None
     change: float | None
     usage: Usage
+
+    def parts(self) -> dict[RowColumn, float]:
+        return {column: getattr(self, column.field) for column in ROW_COLUMNS}
 
 
 class StatementDay(Struct, kw_only=True):
@@ -79,7 +143,7 @@ class StatementTotals(Struct, kw_only=True):
     complete: bool
     provisional: bool
     cost_by_price_source: dict[str, float]
-    # `compute`, `storage`, `load_balancer` and `control_plane`.
+    # By the names in `COST_CATEGORIES`.
     cost_by_category: dict[str, float]
     unpriced_node_hours: float
     unpriced_volume_hours: float
@@ -165,3 +229,7 @@ class Statement(Struct, kw_only=True):
     closed: Closing | None = None
     difference: Difference | None = None
     warnings: list[Notice]
+
+    @property
+    def has_data(self) -> bool:
+        return any(day.cost is not None for day in self.days)

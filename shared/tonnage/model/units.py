@@ -21,9 +21,6 @@ _SHORTEST: Final = timedelta(minutes=5)
 _LONGEST: Final = timedelta(days=400)
 
 
-# PART: Kubernetes quantities: `500m`, `512Mi`, `1G`, `12e6`.
-
-
 class Scale(NamedTuple):
     """What a suffix does to a number. Dividing keeps `350m` equal to `0.35`; × 0.001 would not."""
 
@@ -54,9 +51,6 @@ def parse_quantity(text: str) -> float:
             if math.isfinite(value):
                 return value
     raise ValueError(f"{text[:40]!r} is not a Kubernetes quantity such as 500m or 512Mi")
-
-
-# PART: Lengths of time as people type them: `24h`, `7d`, `2w`.
 
 
 def parse_window(text: str) -> timedelta:

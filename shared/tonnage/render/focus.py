@@ -1,30 +1,32 @@
-"""Accrued days as FOCUS 1.2, in CSV."""
+"""Accrued days as FOCUS 1.2, in CSV.
+
+A node's rows add up to what the node cost, and a payer's to what a statement bills it. Both hold
+because overhead moves between payers in rows of its own, which belong to no node.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 from msgspec import Raw, Struct, json
 
 from tonnage.model.clouds import cloud_of_day, resource_id
 from tonnage.model.days import MICROS_PER_DOLLAR, AccruedDay, Payer, ShareCharge
 from tonnage.model.inventory import Node
+from tonnage.model.statement import COST_CATEGORIES
 from tonnage.model.teams import TeamRule
 from tonnage.render.csv import render_csv
 from tonnage.statements.grouping import team_of
+from tonnage.statements.periods import month_of
 
-CostType = Literal[
-    "direct", "overhead", "control_plane", "storage", "load_balancer", "idle", "unallocated"
-]
 # Not the cloud, which has billed this cost already: a shared table must tell the two apart.
 _PROVIDER: Final = "Tonnage"
+# By `x_CostType`.
 _DESCRIPTIONS: Final = {
-    "direct": "A workload's share of compute",
+    **{name: category.description for name, category in COST_CATEGORIES.items()},
+    "direct": COST_CATEGORIES["compute"].description,
     "overhead": "System services, moved to the workloads that they serve",
-    "control_plane": "A workload's share of the control plane",
-    "storage": "A persistent volume",
-    "load_balancer": "A load balancer",
     "idle": "Capacity that no workload held",
     "unallocated": "No workload to charge",
 }
@@ -32,50 +34,30 @@ _DESCRIPTIONS: Final = {
 _UNPRICED: Final = "No price is known: the cost is missing, not zero"
 
 
-# PART: An accrued day as charges: what was used, who pays for it and how much. A node's charges add
-# PART: up to what the node cost, and a payer's to what a statement bills it. Both hold because
-# PART: overhead moves between payers in charges of its own, which belong to no node.
-
-
-class Service(Struct, frozen=True):
-    """`category` and `subcategory` are among the values that FOCUS allows."""
-
-    name: str
-    category: str
-    subcategory: str
-
-
-COMPUTE: Final = Service("Kubernetes compute", "Compute", "Containers")
-CONTROL_PLANE: Final = Service("Kubernetes control plane", "Compute", "Containers")
-STORAGE: Final = Service("Kubernetes persistent volumes", "Storage", "Block Storage")
-BALANCING: Final = Service("Kubernetes load balancers", "Networking", "Application Networking")
-
-
-class Resource(Struct, kw_only=True):
+class _Resource(Struct, kw_only=True):
     """What is paid for. Overhead, and pods that name no node, have no `id`."""
 
-    service: Service
+    category: str
     id: str | None = None
     name: str | None = None
-    type: str | None = None
     region: str | None = None
     zone: str | None = None
     labels: Mapping[str, str] = {}
     price_source: str | None = None
 
 
-class Charge(Struct, gc=False):
+class _Charge(Struct, gc=False):
     """`payer` is a position in the day's list, and `None` for idle and unallocated cost."""
 
-    resource: Resource
-    cost_type: CostType
+    resource: _Resource
+    cost_type: str
     payer: int | None
     micros: int
     quantity: float
     unit: str = "Hours"
 
 
-def charges(day: AccruedDay) -> Iterator[Charge]:
+def _charges(day: AccruedDay) -> Iterator[_Charge]:
     on_node: dict[int | None, list[ShareCharge]] = defaultdict(list)
     for share in day.shares:
         on_node[share.node].append(share)
@@ -88,19 +70,26 @@ def charges(day: AccruedDay) -> Iterator[Charge]:
     regions = {node.region for node in day.facts.inventory.nodes} - {None}
     region = regions.pop() if len(regions) == 1 else None
     yield from _of_control_plane(day, region)
-    yield from _of_volumes(day, region)
-    yield from _of_load_balancers(day, region)
+    for each in day.resource_charges():
+        resource = _Resource(
+            category=each.category,
+            id="/".join((day.cluster_id, *each.path)),
+            name=each.path[-1],
+            region=region,
+            price_source="built_in" if each.is_priced else "unpriced",
+        )
+        cost_type = "unallocated" if each.payer is None else each.category
+        yield _Charge(resource, cost_type, each.payer, each.micros, each.quantity, each.unit)
 
 
 def _of_node(
     day: AccruedDay, index: int, node: Node, shares: list[ShareCharge]
-) -> Iterator[Charge]:
+) -> Iterator[_Charge]:
     bill = day.nodes[index]
-    resource = Resource(
-        service=COMPUTE,
+    resource = _Resource(
+        category="compute",
         id=resource_id(node.provider_id) or f"{day.cluster_id}/nodes/{node.name}",
         name=node.name,
-        type="Node",
         region=node.region,
         zone=node.zone,
         labels=node.labels,
@@ -114,33 +103,32 @@ def _of_node(
     for payer, micros in direct.items():
         # The node's hours are split as its cost is, or by the pods' time where it costs nothing.
         part = micros / bill.micros if bill.micros else pod_hours[payer] / (all_pod_hours or 1)
-        yield Charge(resource, "direct", payer, micros, node.hours * part)
-    unused: dict[CostType, int] = {"idle": bill.idle_micros, "unallocated": bill.unallocated_micros}
+        yield _Charge(resource, "direct", payer, micros, node.hours * part)
+    unused = {"idle": bill.idle_micros, "unallocated": bill.unallocated_micros}
     for cost_type, micros in unused.items():
         if micros:
-            yield Charge(resource, cost_type, None, micros, node.hours * micros / bill.micros)
+            yield _Charge(resource, cost_type, None, micros, node.hours * micros / bill.micros)
     if not shares and not bill.micros:
-        yield Charge(resource, "unallocated", None, 0, node.hours)
+        yield _Charge(resource, "unallocated", None, 0, node.hours)
 
 
-def _by_pod_hours(cost_type: CostType, parts: list[tuple[ShareCharge, int]]) -> Iterator[Charge]:
+def _by_pod_hours(cost_type: str, parts: list[tuple[ShareCharge, int]]) -> Iterator[_Charge]:
     micros, pod_hours = Counter[int](), defaultdict[int, float](float)
     for share, amount in parts:
         micros[share.payer] += amount
         pod_hours[share.payer] += share.pod_hours
-    resource = Resource(service=COMPUTE)
+    resource = _Resource(category="compute")
     for payer, amount in micros.items():
-        yield Charge(resource, cost_type, payer, amount, pod_hours[payer], "Pod-Hours")
+        yield _Charge(resource, cost_type, payer, amount, pod_hours[payer], "Pod-Hours")
 
 
-def _of_control_plane(day: AccruedDay, region: str | None) -> Iterator[Charge]:
+def _of_control_plane(day: AccruedDay, region: str | None) -> Iterator[_Charge]:
     if not (plane := day.control_plane):
         return
-    resource = Resource(
-        service=CONTROL_PLANE,
+    resource = _Resource(
+        category="control_plane",
         id=f"{day.cluster_id}/control-plane",
         name=day.cluster_name,
-        type="Control Plane",
         region=region,
         price_source="built_in",
     )
@@ -149,45 +137,8 @@ def _of_control_plane(day: AccruedDay, region: str | None) -> Iterator[Charge]:
         parts[share.payer] += share.control_plane_micros
     for payer, micros in parts.items():
         if micros:
-            cost_type: CostType = "unallocated" if payer is None else "control_plane"
-            yield Charge(resource, cost_type, payer, micros, plane.hours * micros / plane.micros)
-
-
-def _of_volumes(day: AccruedDay, region: str | None) -> Iterator[Charge]:
-    payers = Counter(part.volume for part in day.volumes)
-    for part in day.volumes:
-        volume = day.facts.volumes[part.volume]
-        is_priced = part.gib_month_price is not None and part.gib_hours is not None
-        resource = Resource(
-            service=STORAGE,
-            id=f"{day.cluster_id}/persistentvolumes/{volume.name}",
-            name=volume.name,
-            type="Persistent Volume",
-            region=region,
-            price_source="built_in" if is_priced else "unpriced",
-        )
-        cost_type: CostType = "unallocated" if part.payer is None else "storage"
-        if part.gib_hours is None:
-            yield Charge(resource, cost_type, part.payer, 0, volume.hours / payers[part.volume])
-        else:
-            yield Charge(resource, cost_type, part.payer, part.micros, part.gib_hours, "GiB-Hours")
-
-
-def _of_load_balancers(day: AccruedDay, region: str | None) -> Iterator[Charge]:
-    for part in day.load_balancers:
-        balancer = day.facts.load_balancers[part.load_balancer]
-        resource = Resource(
-            service=BALANCING,
-            id=f"{day.cluster_id}/services/{balancer.namespace}/{balancer.name}",
-            name=balancer.name,
-            type="Load Balancer",
-            region=region,
-            price_source="unpriced" if part.hourly_price is None else "built_in",
-        )
-        yield Charge(resource, "load_balancer", part.payer, part.micros, balancer.hours)
-
-
-# PART: Accrued days as FOCUS 1.2, in CSV.
+            cost_type = "unallocated" if payer is None else "control_plane"
+            yield _Charge(resource, cost_type, payer, micros, plane.hours * micros / plane.micros)
 
 
 def _column(name: str) -> str:
@@ -253,14 +204,15 @@ def focus_chunks(days: Iterable[AccruedDay], team_rules: Sequence[TeamRule]) -> 
         payers = [_payer_columns(day, payer, team_rules) for payer in day.payers]
         rows = (
             _row(charge, shared, {} if charge.payer is None else payers[charge.payer])
-            for charge in charges(day)
+            for charge in _charges(day)
         )
         _, _, lines = render_csv(_Row, rows).partition(b"\r\n")
         yield lines
 
 
-def _row(charge: Charge, day: Mapping[str, Any], payer: Mapping[str, Any]) -> _Row:
-    resource = charge.resource
+def _row(charge: _Charge, day: Mapping[str, Any], payer: Mapping[str, Any]) -> _Row:
+    resource, category = charge.resource, COST_CATEGORIES[charge.resource.category]
+    service_name, service_category, service_subcategory = category.service
     cost, quantity = _decimal(charge.micros / MICROS_PER_DOLLAR), _decimal(charge.quantity)
     is_unpriced = resource.price_source == "unpriced"
     return _Row(
@@ -280,10 +232,10 @@ def _row(charge: Charge, day: Mapping[str, Any], payer: Mapping[str, Any]) -> _R
         region_name=resource.region,
         resource_id=resource.id,
         resource_name=resource.name,
-        resource_type=resource.type,
-        service_category=resource.service.category,
-        service_name=resource.service.name,
-        service_subcategory=resource.service.subcategory,
+        resource_type=resource.id and category.resource_type,
+        service_category=service_category,
+        service_name=service_name,
+        service_subcategory=service_subcategory,
         tags=resource.labels or None,
         x_cost_type=charge.cost_type,
         x_price_source=resource.price_source,
@@ -291,15 +243,15 @@ def _row(charge: Charge, day: Mapping[str, Any], payer: Mapping[str, Any]) -> _R
 
 
 def _day_columns(day: AccruedDay) -> dict[str, object]:
-    month = day.date.replace(day=1)
+    month, cloud = month_of(day.date), cloud_of_day(day.facts)
     return {
         "billing_account_id": day.cluster_id,
         "billing_account_name": day.cluster_name,
-        "billing_period_start": _midnight(month),
-        "billing_period_end": _midnight((month + timedelta(days=31)).replace(day=1)),
+        "billing_period_start": _midnight(month.start),
+        "billing_period_end": _midnight(month.end),
         "charge_period_start": _midnight(day.date),
         "charge_period_end": _midnight(day.date + timedelta(days=1)),
-        "publisher_name": _cloud(day),
+        "publisher_name": cloud.name if cloud else "Kubernetes",
         "x_allocated_method_id": day.terms.policy.method,
         "x_coverage": _decimal(day.facts.coverage),
         "x_provisional": day.provisional,
@@ -315,11 +267,6 @@ def _payer_columns(day: AccruedDay, payer: Payer, rules: Sequence[TeamRule]) -> 
         "x_namespace": payer.namespace,
         "x_team": team_of(rules, day.cluster_id, day.cluster_name, payer.namespace, payer.labels),
     }
-
-
-def _cloud(day: AccruedDay) -> str:
-    cloud = cloud_of_day(day.facts)
-    return cloud.name if cloud else "Kubernetes"
 
 
 def _decimal(number: float) -> Raw:

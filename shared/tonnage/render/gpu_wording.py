@@ -7,9 +7,8 @@ from typing import Final, NamedTuple
 from tonnage.gpu.checks import CHECKS
 from tonnage.model.gpu_report import GpuEntry, GpuReport, Rate, Sparkline
 from tonnage.model.notices import counted, listed
-from tonnage.render.text import money
+from tonnage.render.text import NOT_PRICED, total_cost
 
-_UNKNOWN: Final = "not priced"
 _RATE_SOURCES: Final = {
     "user": "your price for the model",
     "node_share": "the GPU's share of its node's price",
@@ -17,9 +16,6 @@ _RATE_SOURCES: Final = {
     "list": "the model's list price",
 }
 Pairs = Iterator[tuple[str, str]]
-
-
-# PART: What every format says of a scan, in the same words.
 
 
 class Listing(NamedTuple):
@@ -46,8 +42,8 @@ def headline(report: GpuReport) -> str:
     census = report.census
     if report.findings:
         unused = gpus(fsum(entry.gpus for entry in report.findings))
-        cost = total_cost(report.findings)
-        priced = "with no known price" if cost == _UNKNOWN else f"costing {cost} so far"
+        cost = cost_of_all(report.findings)
+        priced = "with no known price" if cost == NOT_PRICED else f"costing {cost} so far"
         return f"{counted(len(report.findings), 'finding')}: {unused} unused, {priced}"
     if not census.observed:
         text = "No GPUs were seen"
@@ -80,15 +76,15 @@ def ledger(report: GpuReport) -> list[tuple[str, float, str]]:
     return [(name, part, whole(part)) for name, part in parts.items()]
 
 
-def total_cost(entries: Sequence[GpuEntry]) -> str:
+def cost_of_all(entries: Sequence[GpuEntry]) -> str:
     known = [entry.cost for entry in entries if entry.cost is not None]
     if entries and not known:
-        return _UNKNOWN
-    return ("" if len(known) == len(entries) else "at least ") + money(fsum(known))
+        return NOT_PRICED
+    return total_cost(fsum(known), complete=len(known) == len(entries))
 
 
 def cost_of(entry: GpuEntry) -> str:
-    return total_cost([entry])
+    return cost_of_all([entry])
 
 
 def price_sources(entries: Sequence[GpuEntry]) -> list[str]:
@@ -116,9 +112,6 @@ def whole(hours: float) -> str:
 
 def gpus(count: float) -> str:
     return f"{amount(count)} GPU{'' if count == 1 else 's'}"
-
-
-# PART: One entry's evidence, as labels and their text.
 
 
 def measured(entry: GpuEntry) -> Pairs:

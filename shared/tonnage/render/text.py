@@ -1,5 +1,9 @@
 """Numbers and users' text as a person reads them."""
 
+from typing import Final
+
+NOT_PRICED: Final = "not priced"
+
 
 def printable(text: str) -> str:
     """Spell out control characters, which could otherwise repaint or reorder a terminal."""
@@ -10,6 +14,17 @@ def printable(text: str) -> str:
 
 def money(dollars: float) -> str:
     return f"{'-' if dollars < 0 else ''}${abs(dollars):,.2f}"
+
+
+def total_cost(dollars: float, *, complete: bool) -> str:
+    return ("" if complete else "at least ") + money(dollars)
+
+
+def row_cost(dollars: float, *, complete: bool, suffix: str = "") -> str:
+    """Unlike a total it is no lower bound: a row can pay for a neighbour that is missing."""
+    if complete:
+        return money(dollars) + suffix
+    return f"{money(dollars)}{suffix} (partial)" if dollars else NOT_PRICED
 
 
 def percent(ratio: float | None) -> str:

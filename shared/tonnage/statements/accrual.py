@@ -37,11 +37,8 @@ from tonnage.statements.micros import divide, to_micros
 _PODS_LEFT_OUT: Final = frozenset(("hours_without_pods", "missing_phases"))
 
 
-# PART: Who a day's charges go to, each with the labels that decide its team.
-
-
-class Payers:
-    """Gives each payer one position in `all`."""
+class _Payers:
+    """Who a day's charges go to. Each has one position in `all`, and the labels for its team."""
 
     def __init__(self, inventory: Inventory) -> None:
         self.all: list[Payer] = []
@@ -76,12 +73,48 @@ class Payers:
         return self.of_object(owner.namespace, owner.kind, owner.name, owner.labels, pod_labels)
 
 
-# PART: The engine's split of a day as whole amounts, with overhead and the control plane passed on.
+def price_day(
+    facts: DayFacts,
+    terms: Terms,
+    *,
+    cluster_id: str,
+    cluster_name: str,
+    market: Market | None = None,
+) -> AccruedDay:
+    costing = cost_cluster(facts.inventory, terms.policy, terms.prices, market)
+    payers = _Payers(costing.inventory)
+    control_plane = _charge_control_plane(facts, bool(terms.extended_support))
+    fee = control_plane.micros if control_plane else 0
+    nodes, shares = _charge_compute(costing, payers, terms.policy.overhead, fee)
+    if control_plane:
+        control_plane.unallocated_micros -= sum(share.control_plane_micros for share in shares)
+    warnings = [
+        *facts.inventory.warnings,
+        # A type that autoscaling does not run every day is no misspelling.
+        *(notice for notice in costing.warnings if notice.code != "unused_cluster_price"),
+        *_blind_spots(costing, terms.policy),
+        *_resource_warnings(facts, terms.extended_support),
+    ]
+    return AccruedDay(
+        cluster_id=cluster_id,
+        cluster_name=cluster_name,
+        facts=replace(facts, inventory=costing.inventory),
+        terms=terms,
+        provisional=False,
+        nodes=nodes,
+        shares=shares,
+        volumes=list(_charge_volumes(facts, payers)),
+        load_balancers=list(_charge_load_balancers(facts, payers)),
+        control_plane=control_plane,
+        payers=payers.all,
+        warnings=bounded(warnings),
+    )
 
 
-def charge_compute(
-    costing: Costing, payers: Payers, overhead: OverheadMode, control_plane_micros: int
+def _charge_compute(
+    costing: Costing, payers: _Payers, overhead: OverheadMode, control_plane_micros: int
 ) -> tuple[list[NodeCharge], list[ShareCharge]]:
+    """The engine's split as whole amounts, with overhead and the control plane passed on."""
     allocation = costing.allocation
     shares = [*(share for node in allocation.nodes for share in node.shares), *allocation.unplaced]
     costs = [to_micros(node.cost) for node in allocation.nodes]
@@ -105,7 +138,7 @@ def charge_compute(
     return nodes, charges
 
 
-def _charge(share: Share, payers: Payers, micros: int) -> ShareCharge:
+def _charge(share: Share, payers: _Payers, micros: int) -> ShareCharge:
     pods = share.placement
     hours = pods.pods * pods.hours
     return ShareCharge(
@@ -140,10 +173,7 @@ def _pass_on(
         charge.overhead_micros = -charge.direct_micros
 
 
-# PART: A day's volumes, load balancers and control plane, and what is uncertain about them.
-
-
-def charge_volumes(facts: DayFacts, payers: Payers) -> Iterator[VolumeCharge]:
+def _charge_volumes(facts: DayFacts, payers: _Payers) -> Iterator[VolumeCharge]:
     for position, volume in enumerate(facts.volumes):
         size = None if volume.size_bytes is None else volume.size_bytes / GIB * volume.hours
         price = None if size is None else rates.gib_month_price(volume)
@@ -153,14 +183,14 @@ def charge_volumes(facts: DayFacts, payers: Payers) -> Iterator[VolumeCharge]:
             yield VolumeCharge(position, payer, size and size * parts[payer], price, micros)
 
 
-def charge_load_balancers(facts: DayFacts, payers: Payers) -> Iterator[LoadBalancerCharge]:
+def _charge_load_balancers(facts: DayFacts, payers: _Payers) -> Iterator[LoadBalancerCharge]:
     prices = rates.load_balancer_prices(facts.load_balancers, _cloud(facts))
     for position, (service, price) in enumerate(zip(facts.load_balancers, prices, strict=True)):
         payer = payers.of_object(service.namespace, "Service", service.name)
         yield LoadBalancerCharge(position, payer, price, to_micros((price or 0.0) * service.hours))
 
 
-def charge_control_plane(facts: DayFacts, extended_support: bool) -> ControlPlaneCharge | None:
+def _charge_control_plane(facts: DayFacts, extended_support: bool) -> ControlPlaneCharge | None:
     """It is unallocated until it is passed on."""
     if facts.provider is None:
         return None
@@ -169,7 +199,7 @@ def charge_control_plane(facts: DayFacts, extended_support: bool) -> ControlPlan
     return ControlPlaneCharge(hours, price, to_micros(price * hours), to_micros(price * hours))
 
 
-def extra_warnings(facts: DayFacts, extended_support: bool | None) -> Iterator[Notice]:
+def _resource_warnings(facts: DayFacts, extended_support: bool | None) -> Iterator[Notice]:
     yield from _volume_warnings(facts)
     yield from _load_balancer_warnings(facts)
     cloud = _cloud(facts)
@@ -185,7 +215,7 @@ def extra_warnings(facts: DayFacts, extended_support: bool | None) -> Iterator[N
         yield Notice("unknown_support_tier", message)
 
 
-def _users(volume: Volume, payers: Payers) -> dict[int | None, float]:
+def _users(volume: Volume, payers: _Payers) -> dict[int | None, float]:
     """Each payer's part of a volume. Whoever mounts it at all pays for all of its hours."""
     parts: defaultdict[int | None, float] = defaultdict(float)
     mounted_hours = sum(mount.hours for mount in volume.mounts)
@@ -230,47 +260,6 @@ def _load_balancer_warnings(facts: DayFacts) -> Iterator[Notice]:
     elif _cloud(facts) == "aws":
         message = "Load balancers of unknown kind are priced as classic; other kinds cost 10% less."
         yield Notice("estimated_load_balancer_price", message)
-
-
-# PART: From what ran on a day to what it cost, and who pays.
-
-
-def price_day(
-    facts: DayFacts,
-    terms: Terms,
-    *,
-    cluster_id: str,
-    cluster_name: str,
-    market: Market | None = None,
-) -> AccruedDay:
-    costing = cost_cluster(facts.inventory, terms.policy, terms.prices, market)
-    payers = Payers(costing.inventory)
-    control_plane = charge_control_plane(facts, bool(terms.extended_support))
-    fee = control_plane.micros if control_plane else 0
-    nodes, shares = charge_compute(costing, payers, terms.policy.overhead, fee)
-    if control_plane:
-        control_plane.unallocated_micros -= sum(share.control_plane_micros for share in shares)
-    warnings = [
-        *facts.inventory.warnings,
-        # A type that autoscaling does not run every day is no misspelling.
-        *(notice for notice in costing.warnings if notice.code != "unused_cluster_price"),
-        *_blind_spots(costing, terms.policy),
-        *extra_warnings(facts, terms.extended_support),
-    ]
-    return AccruedDay(
-        cluster_id=cluster_id,
-        cluster_name=cluster_name,
-        facts=replace(facts, inventory=costing.inventory),
-        terms=terms,
-        provisional=False,
-        nodes=nodes,
-        shares=shares,
-        volumes=list(charge_volumes(facts, payers)),
-        load_balancers=list(charge_load_balancers(facts, payers)),
-        control_plane=control_plane,
-        payers=payers.all,
-        warnings=bounded(warnings),
-    )
 
 
 def _blind_spots(costing: Costing, policy: Policy) -> Iterator[Notice]:

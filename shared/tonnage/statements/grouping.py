@@ -15,9 +15,6 @@ from tonnage.statements.rollup import RollUp
 Namer = Callable[[RollUp, list[str]], list[str]]
 
 
-# PART: Which team pays: the first rule that matches.
-
-
 def team_of(
     rules: Sequence[TeamRule],
     cluster_id: str,
@@ -25,12 +22,12 @@ def team_of(
     namespace: str,
     labels: Mapping[str, str],
 ) -> str:
-    """`labels` are a `Payer`'s."""
-    here = in_namespace(in_cluster(rules, cluster_id, cluster_name), namespace)
-    return team_by_labels(here, labels)
+    """The team of the first rule that matches. `labels` are a `Payer`'s."""
+    here = _in_namespace(_in_cluster(rules, cluster_id, cluster_name), namespace)
+    return _team_by_labels(here, labels)
 
 
-def in_cluster(rules: Sequence[TeamRule], cluster_id: str, name: str) -> list[TeamRule]:
+def _in_cluster(rules: Sequence[TeamRule], cluster_id: str, name: str) -> list[TeamRule]:
     return [
         rule
         for rule in rules
@@ -38,11 +35,11 @@ def in_cluster(rules: Sequence[TeamRule], cluster_id: str, name: str) -> list[Te
     ]
 
 
-def in_namespace(rules: Sequence[TeamRule], name: str) -> list[TeamRule]:
+def _in_namespace(rules: Sequence[TeamRule], name: str) -> list[TeamRule]:
     return [rule for rule in rules if rule.namespace is None or fnmatchcase(name, rule.namespace)]
 
 
-def team_by_labels(rules: Sequence[TeamRule], labels: Mapping[str, str]) -> str:
+def _team_by_labels(rules: Sequence[TeamRule], labels: Mapping[str, str]) -> str:
     """For rules whose other conditions are known to hold."""
     for rule in rules:
         if rule.labels and not all(_has(labels, key, glob) for key, glob in rule.labels.items()):
@@ -61,9 +58,6 @@ def labels_of(rules: Sequence[TeamRule]) -> list[str]:
 def _has(labels: Mapping[str, str], key: str, glob: str) -> bool:
     value = labels.get(label_key(key))
     return value is not None and fnmatchcase(value, glob)
-
-
-# PART: Which row of a statement each row of a roll-up goes to.
 
 
 def checked_grouping(by: str) -> str:
@@ -102,13 +96,13 @@ class _Teams(dict[tuple[str, ...], str]):
     """The team of each namespace and set of values, worked out when it is first met."""
 
     def __init__(self, rules: Sequence[TeamRule], cluster: ClusterDays) -> None:
-        rules = in_cluster(rules, cluster.id, cluster.name)
-        self._rules_in = cache(partial(in_namespace, rules))
+        rules = _in_cluster(rules, cluster.id, cluster.name)
+        self._rules_in = cache(partial(_in_namespace, rules))
         self._keys = [label_key(key) for key in labels_of(rules)]
 
     def __missing__(self, row: tuple[str, ...]) -> str:
         labels = {key: value for key, value in zip(self._keys, row[1:], strict=True) if value}
-        return self.setdefault(row, team_by_labels(self._rules_in(row[0]), labels))
+        return self.setdefault(row, _team_by_labels(self._rules_in(row[0]), labels))
 
     def of(self, day: RollUp, namespaces: list[str]) -> list[str]:
         columns = _columns(day, namespaces, [f"label:{key}" for key in self._keys])

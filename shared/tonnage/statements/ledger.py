@@ -9,7 +9,15 @@ from typing import Final, NamedTuple
 
 from tonnage.model.allocation import Method
 from tonnage.model.notices import Notice
-from tonnage.model.statement import Difference, RowDifference, StatementRow, Unowned, Usage
+from tonnage.model.statement import (
+    ROW_CATEGORIES,
+    ROW_COLUMNS,
+    Difference,
+    RowDifference,
+    StatementRow,
+    Unowned,
+    Usage,
+)
 from tonnage.model.teams import UNOWNED
 from tonnage.statements.grouping import has_unowned, namer, namespaces_of
 from tonnage.statements.micros import as_cents, cents_by_name, cents_of
@@ -22,9 +30,6 @@ Place = tuple[str, str]
 _EXAMPLES: Final = 5
 
 
-# PART: A period's roll-ups added together, unrounded, one cluster and month at a time.
-
-
 class Cents(NamedTuple):
     """`total` = `rows` + `idle` + `unallocated`."""
 
@@ -35,7 +40,10 @@ class Cents(NamedTuple):
 
 
 class Ledger:
-    """Unless it is `detailed`, each of `rows` has only its cost."""
+    """Unrounded sums, read one cluster and month at a time.
+
+    Unless it is `detailed`, each of `rows` has only its cost.
+    """
 
     def __init__(self, period: Period, by: str, load: Load, *, detailed: bool) -> None:
         self.idle = self.unallocated = 0
@@ -63,12 +71,12 @@ class Ledger:
                         sums[name] += number
                     if detailed and has_unowned(by) and UNOWNED in names:
                         self._add_unowned(ref, day, names, namespaces)
-        self.rows: dict[str, Figures] = {name: figures_in(each) for name, each in sums.items()}
+        self.rows = {name: figures_in(each) for name, each in sums.items()}
         self.all_rows = figures_in(sum(sums.values()))
 
     def cents(self) -> Cents:
         """Idle and unallocated are rounded before the rows, and so alike in every grouping."""
-        costs = {name: row.cost for name, row in self.rows.items()}
+        costs = {name: row["cost"] for name, row in self.rows.items()}
         parts = [sum(costs.values()), self.idle, self.unallocated]
         total = cents_of(sum(parts))
         allocated, idle, unallocated = as_cents(total, parts)
@@ -105,25 +113,19 @@ class Ledger:
                 self.unowned_workloads[place] = list(dict.fromkeys(costliest))[:_EXAMPLES]
 
 
-# PART: A ledger's rows in cents, with their change and what they requested and used.
-
-
 def statement_rows(
     ledger: Ledger, cents: Cents, before: Cents | None, names: Mapping[str, str]
 ) -> list[StatementRow]:
     rows = []
     for key, cost in cents.rows.items():
         sums = ledger.rows[key]
-        passed = sums.cost - sums.direct - sums.storage - sums.load_balancer
-        parts = [sums.direct, passed, sums.storage, sums.load_balancer]
-        direct, overhead, storage, load_balancer = as_cents(cost, parts)
+        resources = [sums[name] for name in ROW_CATEGORIES]
+        parts = [sums["direct"], sums["cost"] - sums["direct"] - sum(resources), *resources]
+        columns = zip(ROW_COLUMNS, as_cents(cost, parts), strict=True)
         earlier = before.rows.get(key, 0) if before else None
         row = StatementRow(
             name=names.get(key, key),
-            direct_cost=direct / 100,
-            overhead_cost=overhead / 100,
-            storage_cost=storage / 100,
-            load_balancer_cost=load_balancer / 100,
+            **{column.field: part / 100 for column, part in columns},
             cost=cost / 100,
             previous_cost=None if earlier is None else earlier / 100,
             change=None if earlier is None else (cost - earlier) / 100,
@@ -141,12 +143,12 @@ def usage_of(sums: Figures) -> Usage:
         return round(usage / measured, 6) if measured else None
 
     return Usage(
-        cpu_request_hours=sums.cpu_request / PARTS_PER_UNIT_HOUR,
-        cpu_usage_hours=used(sums.cpu_usage, sums.cpu_measured),
-        cpu_efficiency=efficiency(sums.cpu_usage, sums.cpu_measured),
-        memory_request_gib_hours=sums.memory_request / PARTS_PER_UNIT_HOUR,
-        memory_usage_gib_hours=used(sums.memory_usage, sums.memory_measured),
-        memory_efficiency=efficiency(sums.memory_usage, sums.memory_measured),
+        cpu_request_hours=sums["cpu_request"] / PARTS_PER_UNIT_HOUR,
+        cpu_usage_hours=used(sums["cpu_usage"], sums["cpu_measured"]),
+        cpu_efficiency=efficiency(sums["cpu_usage"], sums["cpu_measured"]),
+        memory_request_gib_hours=sums["memory_request"] / PARTS_PER_UNIT_HOUR,
+        memory_usage_gib_hours=used(sums["memory_usage"], sums["memory_measured"]),
+        memory_efficiency=efficiency(sums["memory_usage"], sums["memory_measured"]),
     )
 
 

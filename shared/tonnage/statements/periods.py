@@ -22,9 +22,6 @@ WHOLE_DAY: Final = 1 - 1e-9
 _YEARS: Final = range(2000, 3000)
 
 
-# PART: Runs of UTC days, and exactly which accrued days and rules a statement is made from.
-
-
 class Span(NamedTuple):
     """`end` is exclusive."""
 
@@ -165,13 +162,13 @@ class Period(Struct, frozen=True):
         return Period(self.span, parts)
 
 
-# PART: A cluster that is deleted and added again must not be charged twice for the same days.
-
-
 def without_repeats(
     clusters: Sequence[ClusterDays], deleted_ids: Sequence[str]
 ) -> list[ClusterDays]:
-    """Ordered by id. `deleted_ids` start with the cluster that was deleted first."""
+    """A cluster that is deleted and added again must not be charged twice for the same days.
+
+    Ordered by id. `deleted_ids` start with the cluster that was deleted first.
+    """
     by_id = {cluster.id: cluster for cluster in clusters}
     order = [*(key for key in deleted_ids if key in by_id), *sorted(by_id.keys() - deleted_ids)]
     for position, old_id in enumerate(order):
@@ -201,10 +198,9 @@ def _handed_over(old: ClusterDays, new: ClusterDays) -> tuple[ClusterDays, Clust
     )
 
 
-# PART: How much of a period has data. A cluster's day without any counts as 0.
-
-
 class Coverage:
+    """How much of a period has data. A cluster's day without any counts as 0."""
+
     def __init__(self, period: Period) -> None:
         clusters = [cluster for part in period.parts for cluster in part.clusters]
         self.names = _told_apart({cluster.id: cluster.name for cluster in clusters})

@@ -11,43 +11,38 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import fsum
 from operator import itemgetter
-from typing import Final, NamedTuple
+from typing import Final
 
 from msgspec import Struct, msgpack
 
 from tonnage.model.allocation import Method
-from tonnage.model.days import AccruedDay
+from tonnage.model.days import AccruedDay, ResourceCharge
 from tonnage.model.notices import Notice
+from tonnage.model.statement import COST_CATEGORIES, ROW_CATEGORIES
 
 PARTS_PER_UNIT_HOUR: Final = 10_000
 
 
-class Figures(NamedTuple):
-    """Millionths of a dollar, then parts of a core-hour or GiB-hour. None is ever negative.
-
-    Overhead is what the other costs leave of `cost`. `measured` is what the pods with a known usage
-    request. The order is part of the stored format: new fields go at the end.
-    """
-
-    cost: int
-    direct: int
-    storage: int
-    load_balancer: int
-    cpu_request: int
-    cpu_measured: int
-    cpu_usage: int
-    memory_request: int
-    memory_measured: int
-    memory_usage: int
+# A row's figures by name: millionths of a dollar, or parts of a core-hour or GiB-hour. None is ever
+# negative. Overhead is what the other costs leave of `cost`, and `measured` is what the pods with a
+# known usage request.
+Figures = dict[str, int]
+# The order is part of the stored format, so categories that format 1 lacks come last.
+_FORMAT_1: Final = (
+    *("cost", "direct", "storage", "load_balancer"),
+    *("cpu_request", "cpu_measured", "cpu_usage"),
+    *("memory_request", "memory_measured", "memory_usage"),
+)
+_NAMES: Final = tuple(dict.fromkeys((*_FORMAT_1, *ROW_CATEGORIES)))
 
 
 # A row's figures are read as one long number, 64 bits to each with the first lowest. One addition
 # then adds them all, which is what lets a request get through millions of rows.
-_LANES: Final = struct.Struct(f">{len(Figures._fields)}Q")
+_LANES: Final = struct.Struct(f">{len(_NAMES)}Q")
 
 
 def figures_in(number: int) -> Figures:
-    return Figures(*reversed(_LANES.unpack(number.to_bytes(_LANES.size))))
+    return dict(zip(_NAMES, reversed(_LANES.unpack(number.to_bytes(_LANES.size))), strict=True))
 
 
 class RollUp(Struct, kw_only=True):
@@ -56,7 +51,7 @@ class RollUp(Struct, kw_only=True):
     unallocated_micros: int
     micros_by_price_source: dict[str, int]
     micros_by_category: dict[str, int]
-    # By `node`, `volume` and `load_balancer`.
+    # By the names in `UNPRICED_FIELDS`.
     unpriced_hours: dict[str, float]
     warnings: list[Notice]
     # `namespace`, `workload`, and `label:KEY` for each key, empty where a payer lacks it.
@@ -81,26 +76,26 @@ class RollUp(Struct, kw_only=True):
 
 
 def roll_up(day: AccruedDay) -> RollUp:
-    categories = {
-        "compute": sum(node.micros for node in day.nodes),
-        "storage": sum(volume.micros for volume in day.volumes),
-        "load_balancer": sum(balancer.micros for balancer in day.load_balancers),
-        "control_plane": day.control_plane.micros if day.control_plane else 0,
-    }
-    rows = _figures(day)
+    charges = list(day.resource_charges())
+    categories = dict.fromkeys(COST_CATEGORIES, 0)
+    categories["compute"] = sum(node.micros for node in day.nodes)
+    categories["control_plane"] = day.control_plane.micros if day.control_plane else 0
+    for charge in charges:
+        categories[charge.category] += charge.micros
+    rows = _figures(day, charges)
     return RollUp(
         method=day.terms.policy.method,
         idle_micros=sum(node.idle_micros for node in day.nodes),
         unallocated_micros=sum(node.unallocated_micros for node in day.nodes)
-        + sum(volume.micros for volume in day.volumes if volume.payer is None)
+        + sum(charge.micros for charge in charges if charge.payer is None)
         + (day.control_plane.unallocated_micros if day.control_plane else 0),
         micros_by_price_source=_by_source(day, sum(categories.values()) - categories["compute"]),
         micros_by_category=categories,
-        unpriced_hours=_unpriced_hours(day),
+        unpriced_hours=_unpriced_hours(day, charges),
         warnings=day.warnings,
         texts={name: _packed(_coded(column)) for name, column in _texts(day).items()},
-        costs=_packed([row.cost for row in rows]),
-        figures=_packed([_LANES.pack(*reversed(row)) for row in rows]),
+        costs=_packed([row["cost"] for row in rows]),
+        figures=_packed([_LANES.pack(*reversed(row.values())) for row in rows]),
     )
 
 
@@ -123,16 +118,14 @@ def _by_source(day: AccruedDay, extras_micros: int) -> dict[str, int]:
     return dict(sources)
 
 
-def _unpriced_hours(day: AccruedDay) -> dict[str, float]:
-    facts = day.facts
-    nodes = zip(facts.inventory.nodes, day.nodes, strict=True)
-    volumes = {each.volume for each in day.volumes if each.gib_month_price is None}
-    balancers = [each.load_balancer for each in day.load_balancers if each.hourly_price is None]
-    return {
-        "node": fsum(node.hours for node, charge in nodes if charge.price.source == "unpriced"),
-        "volume": fsum(facts.volumes[position].hours for position in volumes),
-        "load_balancer": fsum(facts.load_balancers[position].hours for position in balancers),
-    }
+def _unpriced_hours(day: AccruedDay, charges: Sequence[ResourceCharge]) -> dict[str, float]:
+    nodes = zip(day.facts.inventory.nodes, day.nodes, strict=True)
+    hours: dict[str, list[float]] = {name: [] for name in COST_CATEGORIES}
+    hours["compute"] = [node.hours for node, charge in nodes if charge.price.source == "unpriced"]
+    # A resource that has several payers counts once.
+    for charge in {(c.category, c.position): c for c in charges if not c.is_priced}.values():
+        hours[charge.category].append(charge.hours)
+    return {c.unpriced[0]: fsum(hours[name]) for name, c in COST_CATEGORIES.items() if c.unpriced}
 
 
 def _texts(day: AccruedDay) -> dict[str, list[str]]:
@@ -144,8 +137,8 @@ def _texts(day: AccruedDay) -> dict[str, list[str]]:
     }
 
 
-def _figures(day: AccruedDay) -> list[Figures]:
-    rows = [dict.fromkeys(Figures._fields, 0.0) for _ in day.payers]
+def _figures(day: AccruedDay, charges: Sequence[ResourceCharge]) -> list[Figures]:
+    rows = [dict.fromkeys(_NAMES, 0.0) for _ in day.payers]
     for share in day.shares:
         row = rows[share.payer]
         row["cost"] += share.micros
@@ -158,9 +151,8 @@ def _figures(day: AccruedDay) -> list[Figures]:
             if usage is not None:
                 row[f"{resource}_measured"] += request * PARTS_PER_UNIT_HOUR
                 row[f"{resource}_usage"] += usage * PARTS_PER_UNIT_HOUR
-    for name, charges in (("storage", day.volumes), ("load_balancer", day.load_balancers)):
-        for charge in charges:
-            if charge.payer is not None:
-                rows[charge.payer]["cost"] += charge.micros
-                rows[charge.payer][name] += charge.micros
-    return [Figures(*map(round, row.values())) for row in rows]
+    for charge in charges:
+        if charge.payer is not None:
+            rows[charge.payer]["cost"] += charge.micros
+            rows[charge.payer][charge.category] += charge.micros
+    return [{name: round(figure) for name, figure in row.items()} for row in rows]

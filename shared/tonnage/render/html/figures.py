@@ -7,9 +7,8 @@ from typing import Final
 from msgspec import Struct
 
 from tonnage.model.notices import Notice
-from tonnage.render.text import money, percent
+from tonnage.render.text import NOT_PRICED, money, percent, total_cost
 
-NOT_PRICED: Final = "not priced"
 # The longest name that Kubernetes allows. An upload can hold longer ones.
 _LONGEST_NAME: Final = 253
 _MOST_WARNINGS: Final = 20
@@ -45,9 +44,7 @@ class Use(Struct):
 
 
 def amount(cost: float, *, complete: bool) -> str:
-    if complete:
-        return money(cost)
-    return f"at least {money(cost)}" if cost else NOT_PRICED
+    return total_cost(cost, complete=complete) if cost or complete else NOT_PRICED
 
 
 def list_price_share(cost_by_price_source: Mapping[str, float]) -> str | None:

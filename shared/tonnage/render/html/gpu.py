@@ -6,6 +6,4 @@ from tonnage.render.html.pages import render_page
 
 
 def render_gpu_page(report: GpuReport, cluster: str | None) -> bytes:
-    return render_page(
-        "gpu.html", report=report, cluster=cluster, words=gpu_wording, evidence=gpu_wording
-    )
+    return render_page("gpu.html", report=report, cluster=cluster, words=gpu_wording)

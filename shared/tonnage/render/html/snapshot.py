@@ -10,7 +10,6 @@ from tonnage.model.allocation import Method
 from tonnage.model.notices import Notice, counted
 from tonnage.model.result import NamespaceRow, Result, Totals, WorkloadRow
 from tonnage.render.html.figures import (
-    NOT_PRICED,
     Bar,
     Use,
     amount,
@@ -24,7 +23,7 @@ from tonnage.render.html.figures import (
 )
 from tonnage.render.html.pages import render_page
 from tonnage.render.html.savings import Advice, advice_from, with_rightsizing
-from tonnage.render.text import money
+from tonnage.render.text import row_cost
 
 NAMESPACES_SHOWN: Final = 15
 WORKLOADS_SHOWN: Final = 10
@@ -87,7 +86,7 @@ def _namespace_bars(rows: Sequence[NamespaceRow], count: int, totals: Totals) ->
     if left := count - len(rows):
         charged = totals.cost - totals.idle_cost - totals.unallocated_cost
         cost = round(charged - sum(row.cost for row in rows), 2) + 0.0
-        text = _part(cost, complete=totals.complete)
+        text = row_cost(cost, complete=totals.complete)
         bars.append(Bar(name=counted(left, "other"), cost=cost, amount=text, is_rest=True))
     return bars
 
@@ -96,15 +95,8 @@ def _bar(row: NamespaceRow | WorkloadRow) -> Bar:
     name, note = clipped(row.name), ""
     if isinstance(row, WorkloadRow):
         note = f"in {clipped(row.namespace)}"
-    text = "shared" if _passes_on(row) else _part(row.cost, complete=row.complete)
+    text = "shared" if _passes_on(row) else row_cost(row.cost, complete=row.complete)
     return Bar(name=name, cost=row.cost, amount=text, note=note)
-
-
-def _part(cost: float, *, complete: bool) -> str:
-    """Unlike the total it is no lower bound: a row can pay for a neighbour that is missing."""
-    if complete:
-        return money(cost)
-    return f"{money(cost)} (partial)" if cost else NOT_PRICED
 
 
 def _passes_on(row: NamespaceRow | WorkloadRow) -> bool:

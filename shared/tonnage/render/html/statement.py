@@ -12,6 +12,8 @@ from tonnage.model.findings import Finding
 from tonnage.model.notices import counted
 from tonnage.model.statement import (
     COST_LEFT_OUT,
+    UNPRICED_FIELDS,
+    UNPRICED_NOUNS,
     Gap,
     Statement,
     StatementCluster,
@@ -19,7 +21,6 @@ from tonnage.model.statement import (
     StatementRow,
 )
 from tonnage.render.html.figures import (
-    NOT_PRICED,
     Bar,
     Use,
     amount,
@@ -34,7 +35,7 @@ from tonnage.render.html.figures import (
 )
 from tonnage.render.html.pages import render_page
 from tonnage.render.html.savings import advice_from
-from tonnage.render.text import money
+from tonnage.render.text import NOT_PRICED, money, total_cost
 
 _GRID_LINES: Final = 4
 # As many as fit on a phone.
@@ -56,9 +57,6 @@ _SAID: Final = frozenset(
 )
 
 
-# PART: The chart of cost by day, and which days each cluster lacks.
-
-
 class Column(Struct):
     """`height` is a percentage. A day whose cost is unknown is a `gap`, and has none."""
 
@@ -77,7 +75,55 @@ class DayChart(Struct):
     grid: list[str]
 
 
-def day_chart(days: Sequence[StatementDay], *, all_priced: bool) -> DayChart | None:
+def render_statement_html(
+    statement: Statement,
+    findings: Sequence[Finding] = (),
+    commands: Mapping[str, str] | None = None,
+) -> bytes:
+    """`commands` is keyed by the finding's id."""
+    totals, previous = statement.totals, statement.previous
+    unpriced = list(_unpriced(statement))
+    return render_page(
+        "statement.html",
+        statement=statement,
+        totals=totals,
+        period=_period(statement.start, statement.end),
+        previous_period=previous and _period(previous.start, previous.end),
+        closed_on=statement.closed and long_date(statement.closed.closed_at),
+        grouping=clipped(statement.by.removeprefix("label:")),
+        total=amount(totals.cost, complete=totals.complete) if statement.has_data else _NO_DATA,
+        has_data=statement.has_data,
+        coverage=share_of(totals.coverage),
+        lacks=[*_unended(statement), *_absences(statement), *unpriced],
+        rows=_rows(statement, all_priced=not unpriced),
+        chart=_day_chart(statement.days, all_priced=not unpriced),
+        categories=[
+            (name.replace("_", " ").capitalize(), cost, money(cost))
+            for name, cost in sorted(totals.cost_by_category.items(), key=lambda pair: -pair[1])
+            if cost
+        ],
+        clusters=_clusters(statement.clusters, all_priced=not unpriced),
+        unowned=[
+            Bar(
+                name=clipped(part.namespace),
+                note=f"in {clipped(part.cluster)}",
+                cost=part.cost,
+                amount=money(part.cost),
+            )
+            for part in statement.unowned[:_DETAILS_SHOWN]
+            if part.cost
+        ],
+        uses=[_uses(row) for row in statement.rows[:_DETAILS_SHOWN]],
+        advice=advice_from(findings, commands or {}),
+        prices=price_bars(totals.cost_by_price_source),
+        at_list=list_price_share(totals.cost_by_price_source),
+        cautions=cautions([each for each in statement.warnings if each.code not in _SAID]),
+        signed=_signed,
+        clipped=clipped,
+    )
+
+
+def _day_chart(days: Sequence[StatementDay], *, all_priced: bool) -> DayChart | None:
     highest = max((day.cost or 0 for day in days), default=0)
     if not highest:
         return None
@@ -92,7 +138,7 @@ def day_chart(days: Sequence[StatementDay], *, all_priced: bool) -> DayChart | N
     return DayChart(columns, [text.removesuffix(".00") if step >= 1 else text for text in labels])
 
 
-def absences(statement: Statement) -> list[str]:
+def _absences(statement: Statement) -> list[str]:
     """A sentence for each cluster that lacks data, the worst first."""
     lacking: dict[str, list[Gap]] = defaultdict(list)
     for gap in (*statement.missing, *statement.gaps):
@@ -109,11 +155,10 @@ def _column(day: StatementDay, top: float, all_priced: bool, *, is_labelled: boo
     if day.cost is None or not (day.cost or all_priced):
         text = "no data" if day.cost is None else NOT_PRICED
         return Column(name, "gap", None, text, coverage, is_labelled)
-    height, cost = round(100 * day.cost / top, 1), money(day.cost)
-    if day.coverage < 1:
-        return Column(name, "partial", height, f"at least {cost}", coverage, is_labelled)
-    text = cost if all_priced else f"at least {cost}"
-    return Column(name, "whole", height, text, coverage, is_labelled)
+    is_whole = day.coverage >= 1
+    height = round(100 * day.cost / top, 1)
+    text = total_cost(day.cost, complete=is_whole and all_priced)
+    return Column(name, "whole" if is_whole else "partial", height, text, coverage, is_labelled)
 
 
 def _round_step(least: float) -> float:
@@ -148,58 +193,6 @@ def _short(day: date) -> str:
     return f"{day.day} {day:%b}"
 
 
-# PART: The report on a statement. Every list is cut to its head, so its size is bounded.
-
-
-def render_statement_html(
-    statement: Statement,
-    findings: Sequence[Finding] = (),
-    commands: Mapping[str, str] | None = None,
-) -> bytes:
-    """`commands` is keyed by the finding's id."""
-    totals, previous = statement.totals, statement.previous
-    unpriced = list(_unpriced(statement))
-    has_data = any(day.cost is not None for day in statement.days)
-    return render_page(
-        "statement.html",
-        statement=statement,
-        totals=totals,
-        period=_period(statement.start, statement.end),
-        previous_period=previous and _period(previous.start, previous.end),
-        closed_on=statement.closed and long_date(statement.closed.closed_at),
-        grouping=clipped(statement.by.removeprefix("label:")),
-        total=amount(totals.cost, complete=totals.complete) if has_data else _NO_DATA,
-        has_data=has_data,
-        coverage=share_of(totals.coverage),
-        lacks=[*_unended(statement), *absences(statement), *unpriced],
-        rows=_rows(statement, all_priced=not unpriced),
-        chart=day_chart(statement.days, all_priced=not unpriced),
-        categories=[
-            (name.replace("_", " ").capitalize(), cost, money(cost))
-            for name, cost in sorted(totals.cost_by_category.items(), key=lambda pair: -pair[1])
-            if cost
-        ],
-        clusters=_clusters(statement.clusters, all_priced=not unpriced),
-        unowned=[
-            Bar(
-                name=clipped(part.namespace),
-                note=f"in {clipped(part.cluster)}",
-                cost=part.cost,
-                amount=money(part.cost),
-            )
-            for part in statement.unowned[:_DETAILS_SHOWN]
-            if part.cost
-        ],
-        uses=[_uses(row) for row in statement.rows[:_DETAILS_SHOWN]],
-        advice=advice_from(findings, commands or {}),
-        prices=price_bars(totals.cost_by_price_source),
-        at_list=list_price_share(totals.cost_by_price_source),
-        cautions=cautions([each for each in statement.warnings if each.code not in _SAID]),
-        signed=_signed,
-        clipped=clipped,
-    )
-
-
 def _period(start: date, end: date) -> str:
     last = end - timedelta(days=1)
     if start.replace(day=1) != last.replace(day=1):
@@ -215,14 +208,8 @@ def _unended(statement: Statement) -> Iterator[str]:
 
 
 def _unpriced(statement: Statement) -> Iterator[str]:
-    totals = statement.totals
-    hours = {
-        "machines": totals.unpriced_node_hours,
-        "disks": totals.unpriced_volume_hours,
-        "load balancers": totals.unpriced_load_balancer_hours,
-    }
-    for things, count in hours.items():
-        if count:
+    for name, things in UNPRICED_NOUNS.items():
+        if count := getattr(statement.totals, UNPRICED_FIELDS[name]):
             yield f"Some {things} have no price: {quantity(count)} hours of them in all."
     if any(notice.code in COST_LEFT_OUT for notice in statement.warnings):
         yield "The cost of some of what ran is unknown. The cautions say which."

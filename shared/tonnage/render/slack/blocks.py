@@ -24,9 +24,6 @@ USAGE: Final = {
 }
 
 
-# PART: Slack's message format, its limits, and keeping users' text as text.
-
-
 def escaped(text: str, most: int = _MAX_NAME) -> str:
     """Cut before escaping, so that an entity is never cut in half."""
     short = text if len(text) <= most else text[: most - 1] + "…"
@@ -81,9 +78,6 @@ def message(sections: Iterable[Iterable[str]], footer: str | None = None) -> Mes
 def _markdown(text: str) -> Message:
     # Without `verbatim`, Slack turns a workload called @channel into a mention.
     return {"type": "mrkdwn", "text": text, "verbatim": True}
-
-
-# PART: The Slack commands, as `help` lists them.
 
 
 def help_message(slash_command: str, unknown: str | None = None) -> Message:

@@ -13,14 +13,14 @@ from tonnage.model.statement import Statement, StatementRow
 from tonnage.render.gpu_wording import (
     amount,
     cost_of,
+    cost_of_all,
     gpus,
     headline,
     listings,
     price_sources,
-    total_cost,
 )
 from tonnage.render.slack.blocks import Message, age, as_of, code, escaped, message
-from tonnage.render.text import money, percent
+from tonnage.render.text import NOT_PRICED, money, percent, row_cost, total_cost
 
 _INACTIVE: Final = "This cluster is inactive, so it has no findings. Activate it to see them."
 _OVERLAP: Final = "Savings of different kinds overlap; do not add them up."
@@ -28,9 +28,6 @@ _WARNINGS_SHOWN: Final = 3
 _DAY: Final = timedelta(days=1)
 _DOUBTS: Final = ("missing_days", "coverage_gaps", "counted_twice", "provisional_prices")
 _FINDINGS_SHOWN: Final = 10
-
-
-# PART: Costs, findings and clusters as Slack messages. Each says how old its data is.
 
 
 def cluster_cost(
@@ -105,15 +102,12 @@ def _titled(title: str, lines: Sequence[str]) -> list[str]:
 
 
 def _total(totals: Totals) -> str:
-    if not totals.priced:
-        return "not priced"
-    return f"{'' if totals.complete else 'at least '}{money(totals.cost)} a month"
+    total = total_cost(totals.cost, complete=totals.complete)
+    return f"{total} a month" if totals.priced else NOT_PRICED
 
 
 def _amount(row: NamespaceRow | WorkloadRow) -> str:
-    if row.complete:
-        return f"{money(row.cost)} a month"
-    return f"{money(row.cost)} a month (partial)" if row.cost else "not priced"
+    return row_cost(row.cost, complete=row.complete, suffix=" a month")
 
 
 def _change(snapshot: Snapshot, previous: Snapshot | None, now: datetime) -> Iterator[str]:
@@ -147,13 +141,10 @@ def _footer(snapshot: Snapshot, now: datetime) -> str:
     return f"{as_of(snapshot.at, now)}. Method: {snapshot.method}.{prices}"
 
 
-# PART: What a team has cost this month, as a Slack message.
-
-
 def team_cost(team: str, statement: Statement, now: datetime) -> Message:
     """`statement` is by team, and has data for at least one day."""
     row = next((row for row in statement.rows if row.name == team), None)
-    cost = ("" if statement.totals.complete else "at least ") + money(row.cost if row else 0)
+    cost = total_cost(row.cost if row else 0, complete=statement.totals.complete)
     clusters = counted(sum(each.cost is not None for each in statement.clusters), "cluster")
     head = f"{code(team)}: *{cost}* from {statement.start} to {statement.end - _DAY}, of {clusters}"
     doubts = [escaped(each.message, 300) for each in statement.warnings if each.code in _DOUBTS]
@@ -167,20 +158,12 @@ def team_cost(team: str, statement: Statement, now: datetime) -> Message:
 
 
 def _details(row: StatementRow, statement: Statement) -> Iterator[str]:
-    parts = {
-        "compute": row.direct_cost,
-        "overhead": row.overhead_cost,
-        "storage": row.storage_cost,
-        "load balancers": row.load_balancer_cost,
-    }
-    yield ", ".join(f"{money(cost)} {name}" for name, cost in parts.items() if cost) or "No cost"
+    parts = [f"{money(cost)} {column.words}" for column, cost in row.parts().items() if cost]
+    yield ", ".join(parts) or "No cost"
     previous = statement.previous
     if previous and previous.complete and statement.totals.complete and row.change is not None:
         trend = f"{'Up' if row.change > 0 else 'Down'} {money(abs(row.change))}"
         yield f"{trend if row.change else 'No change'} on {previous.start} to {previous.end - _DAY}"
-
-
-# PART: A GPU scan as a Slack message.
 
 
 def gpu_scan(
@@ -198,7 +181,7 @@ def gpu_scan(
     if (unlisted := len(report.findings) - len(found)) > 0:
         found.append(f"And {unlisted:,} more.")
     others = [
-        f"{listing.title}: {len(listing.entries):,}, {total_cost(listing.entries)}"
+        f"{listing.title}: {len(listing.entries):,}, {cost_of_all(listing.entries)}"
         for listing in listings(report)
         if listing.entries is not report.findings
     ]

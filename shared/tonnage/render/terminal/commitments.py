@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from tonnage.model.commitments import CommitmentUse, HourlyTotals, Simulation, UsageCost
 from tonnage.model.units import HOURS_PER_MONTH
-from tonnage.render.terminal.layout import Column, FittedTable, hanging, heading, plain
+from tonnage.render.terminal.layout import Column, FittedTable, hanging, heading, more, plain
 from tonnage.render.text import money, percent
 
 
@@ -57,19 +57,15 @@ def _usage(rows: Sequence[UsageCost], top: int) -> FittedTable:
         ]
         for row in sorted(rows, key=lambda row: -row.effective_cost)[:top]
     ]
-    return FittedTable("Usage", columns, cells, _rest(len(rows) - top))
+    return FittedTable("Usage", columns, cells, more(rows, top).strip())
 
 
 def _commitments(title: str, uses: Sequence[CommitmentUse], top: int) -> FittedTable:
     columns = [Column("Id", is_text=True), Column("Used/hour", drop=1), Column("Unused/hour")]
     largest = sorted(uses, key=lambda use: (-use.unused, -use.used))[:top]
     cells = [[use.id, _hourly(use.used), _hourly(use.unused)] for use in largest]
-    return FittedTable(title, columns, cells, _rest(len(uses) - top))
+    return FittedTable(title, columns, cells, more(uses, top).strip())
 
 
 def _hourly(dollars: float) -> str:
     return f"${dollars:,.4f}"
-
-
-def _rest(hidden: int) -> str:
-    return f"And {hidden:,} more." if hidden > 0 else ""

@@ -26,14 +26,19 @@ from tonnage.render.gpu_wording import (
     remedy,
     whole,
 )
-from tonnage.render.terminal.layout import Column, FittedTable, hanging, heading, more, plain
+from tonnage.render.terminal.layout import (
+    Column,
+    FittedTable,
+    hanging,
+    heading,
+    more,
+    plain,
+    warning_list,
+)
 
 # The first is for zero alone, so that the least work shows.
 _BLOCKS: Final = "_▂▃▄▅▆▇█"
 _ASCII: Final = "_.:-=+*#"
-
-
-# PART: A scan, laid out for a terminal.
 
 
 def render_scan(report: GpuReport, top: int) -> Iterator[RenderableType]:
@@ -48,9 +53,7 @@ def render_scan(report: GpuReport, top: int) -> Iterator[RenderableType]:
         yield hanging(left_out, "bold")
     if report.unmet_demand:
         yield _demand_table(report, top)
-    if report.warnings:
-        yield heading("Warnings")
-        yield hanging([("!", notice.message) for notice in report.warnings], "bold yellow")
+    yield from warning_list(report.warnings)
 
 
 def _facts(report: GpuReport) -> Iterator[tuple[str, str]]:
@@ -98,9 +101,6 @@ def _demand_table(report: GpuReport, top: int) -> FittedTable:
         for pod in report.unmet_demand[:top]
     ]
     return FittedTable("Waiting for GPUs", columns, rows, more(report.unmet_demand, top))
-
-
-# PART: One entry, and the checks themselves, laid out for a terminal.
 
 
 def render_entry(entry: GpuEntry, report: GpuReport) -> Iterator[RenderableType]:

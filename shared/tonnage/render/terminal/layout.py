@@ -10,6 +10,7 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
+from tonnage.model.notices import Notice
 from tonnage.render.text import printable
 
 # Space between two columns.
@@ -96,6 +97,11 @@ def hanging(pairs: Sequence[tuple[str, str]], label_style: str) -> RenderableTyp
     for label, text in pairs:
         grid.add_row(plain(label), plain(text))
     return grid
+
+
+def warning_list(warnings: Sequence[Notice]) -> list[RenderableType]:
+    pairs = [("!", notice.message) for notice in warnings]
+    return [heading("Warnings"), hanging(pairs, "bold yellow")] if pairs else []
 
 
 def more(rows: Sequence[object], top: int) -> str:

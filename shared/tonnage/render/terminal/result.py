@@ -20,10 +20,26 @@ from tonnage.model.result import (
     WorkloadRow,
 )
 from tonnage.model.units import HOURS_PER_MONTH
-from tonnage.render.terminal.layout import Column, FittedTable, hanging, heading, more, plain
-from tonnage.render.text import cores, memory, money, percent, printable
+from tonnage.render.terminal.layout import (
+    Column,
+    FittedTable,
+    hanging,
+    heading,
+    more,
+    plain,
+    warning_list,
+)
+from tonnage.render.text import (
+    NOT_PRICED,
+    cores,
+    memory,
+    money,
+    percent,
+    printable,
+    row_cost,
+    total_cost,
+)
 
-NOT_PRICED: Final = "not priced"
 _SOURCES: Final = {
     "upload": "the upload",
     "cluster": "your prices by type",
@@ -38,7 +54,6 @@ _GAPS: Final = {
     "nodes_skipped": "invalid node rows were skipped",
     "billed_pods_missing": "pods billed by the pod may be missing",
 }
-_SHARED = "shared"
 _USE_AND_COST = [
     Column("Pods", drop=4),
     Column("CPU req", drop=7),
@@ -53,15 +68,28 @@ _USE_AND_COST = [
 _SAVING = Column("Saving/month", style="bold green")
 
 
-# PART: The head of a report: the total, how complete it is, and where its prices came from.
+def render_report(result: Result, *, title: str, top: int) -> Group:
+    """Each table shows its `top` rows. A table with nothing to say is left out.
 
-
-def summary(result: Result, title: str) -> Iterator[RenderableType]:
-    totals = result.totals
-    total = total_cost(result) + (" a month" if totals.priced else "")
-    style = "bold green" if totals.complete and totals.priced else "bold yellow"
-    yield Text.assemble(plain(f"{title}: ", "bold"), (total, style))
-    yield hanging(list(_facts(result)), "dim")
+    The kinds of saving overlap, so no figure adds them.
+    """
+    parts = list(_summary(result, title))
+    if result.namespaces or result.totals.cost:
+        parts.append(_namespace_table(result, top))
+    if result.workloads:
+        parts.append(_workload_table(result, top))
+    if any(pool.name or pool.reserved_cost for pool in result.pools):
+        parts.append(_pool_table(result, top))
+    if any(node.burst for node in result.nodes):
+        parts.append(_burst_table(result.nodes, top))
+    if result.rightsizing:
+        parts.append(_rightsizing_table(result.rightsizing, top))
+    if result.idle_nodes:
+        parts.append(_idle_node_table(result.idle_nodes, top, overlaps=bool(result.rightsizing)))
+    for name, kind in FINDING_KINDS.items():
+        if kind.heading and (findings := [each for each in result.findings if each.kind == name]):
+            parts += _finding_list(kind.heading, findings, top)
+    return Group(*parts, *warning_list(result.warnings))
 
 
 def cluster_list(results: Mapping[str, Result], title: str) -> RenderableType:
@@ -78,17 +106,25 @@ def cluster_list(results: Mapping[str, Result], title: str) -> RenderableType:
             f"{len(result.nodes):,}",
             f"{len(result.workloads):,}",
             percent(result.totals.efficiency),
-            total_cost(result),
+            _total(result),
         ]
         for name, result in results.items()
     ]
     return FittedTable(title, columns, rows)
 
 
-def total_cost(result: Result) -> str:
+def _summary(result: Result, title: str) -> Iterator[RenderableType]:
+    totals = result.totals
+    total = _total(result) + (" a month" if totals.priced else "")
+    style = "bold green" if totals.complete and totals.priced else "bold yellow"
+    yield Text.assemble(plain(f"{title}: ", "bold"), (total, style))
+    yield hanging(list(_facts(result)), "dim")
+
+
+def _total(result: Result) -> str:
     if not result.totals.priced:
         return NOT_PRICED
-    return ("" if result.totals.complete else "at least ") + money(result.totals.cost)
+    return total_cost(result.totals.cost, complete=result.totals.complete)
 
 
 def _facts(result: Result) -> Iterator[tuple[str, str]]:
@@ -146,10 +182,7 @@ def _price_sources(result: Result) -> Iterator[str]:
         )
 
 
-# PART: Tables of where the money goes: namespaces, workloads and pools.
-
-
-def namespace_table(result: Result, top: int) -> FittedTable:
+def _namespace_table(result: Result, top: int) -> FittedTable:
     """Its rows add up to the total, whatever `top` is."""
     totals = result.totals
     rows = [[row.name, *_use_and_cost(row, totals)] for row in result.namespaces[:top]]
@@ -161,7 +194,7 @@ def namespace_table(result: Result, top: int) -> FittedTable:
     return FittedTable("Namespaces", columns, rows, _note(result))
 
 
-def workload_table(result: Result, top: int) -> FittedTable:
+def _workload_table(result: Result, top: int) -> FittedTable:
     totals = result.totals
     rows = [
         [f"{row.namespace}/{row.name}", row.kind, *_use_and_cost(row, totals)]
@@ -172,7 +205,7 @@ def workload_table(result: Result, top: int) -> FittedTable:
     return FittedTable("Top workloads", columns, rows)
 
 
-def pool_table(result: Result, top: int) -> FittedTable:
+def _pool_table(result: Result, top: int) -> FittedTable:
     unpriced = Counter(node.pool for node in result.nodes if node.hourly_price is None)
     columns = [
         Column("Pool", is_text=True),
@@ -193,7 +226,7 @@ def pool_table(result: Result, top: int) -> FittedTable:
             "-" if pool.reserved_cost is None else money(pool.reserved_cost),
             NOT_PRICED
             if unpriced[pool.name] == pool.nodes
-            else _cost(0, pool.cost, complete=not unpriced[pool.name]),
+            else row_cost(pool.cost, complete=not unpriced[pool.name]),
         ]
         for pool in result.pools[:top]
     ]
@@ -203,7 +236,7 @@ def pool_table(result: Result, top: int) -> FittedTable:
     return FittedTable("Pools", columns, rows, note)
 
 
-def burst_table(nodes: Sequence[NodeRow], top: int) -> FittedTable:
+def _burst_table(nodes: Sequence[NodeRow], top: int) -> FittedTable:
     columns = [
         Column("Node", is_text=True),
         Column("Type", drop=3, is_text=True),
@@ -249,11 +282,7 @@ def _use_and_cost(row: NamespaceRow | WorkloadRow, totals: Totals) -> list[str]:
 
 
 def _cost(direct_cost: float, cost: float, *, complete: bool) -> str:
-    if direct_cost and not cost:
-        return _SHARED
-    if complete:
-        return money(cost)
-    return f"{money(cost)} (partial)" if cost else NOT_PRICED
+    return "shared" if direct_cost and not cost else row_cost(cost, complete=complete)
 
 
 def _share(cost: float, totals: Totals) -> str:
@@ -285,9 +314,6 @@ def _note(result: Result) -> str:
     return " ".join(notes)
 
 
-# PART: Tables of what to change. The kinds of saving overlap, so no figure adds them.
-
-
 class _Unbroken(Segment):
     """Claims no width, so Rich neither wraps nor crops it: half a command could still run."""
 
@@ -296,7 +322,7 @@ class _Unbroken(Segment):
         return 0
 
 
-def rightsizing_table(rows: Sequence[RightsizingRow], top: int) -> RenderableType:
+def _rightsizing_table(rows: Sequence[RightsizingRow], top: int) -> RenderableType:
     columns = [
         Column("Workload", is_text=True),
         Column("Kind", drop=4, is_text=True),
@@ -328,7 +354,7 @@ def rightsizing_table(rows: Sequence[RightsizingRow], top: int) -> RenderableTyp
     return Group(table, Segments(commands, new_lines=True))
 
 
-def idle_node_table(rows: Sequence[IdleNodeRow], top: int, *, overlaps: bool) -> FittedTable:
+def _idle_node_table(rows: Sequence[IdleNodeRow], top: int, *, overlaps: bool) -> FittedTable:
     columns = [
         Column("Node", is_text=True),
         Column("Type", drop=3, is_text=True),
@@ -358,7 +384,7 @@ def idle_node_table(rows: Sequence[IdleNodeRow], top: int, *, overlaps: bool) ->
     return FittedTable(title, columns, cells, more(rows, top) + note)
 
 
-def finding_list(title: str, findings: Sequence[Finding], top: int) -> Iterator[RenderableType]:
+def _finding_list(title: str, findings: Sequence[Finding], top: int) -> Iterator[RenderableType]:
     """Findings about nodes, each with its sentence, which a table's column would not hold."""
     yield heading(title)
     yield hanging(
@@ -377,30 +403,3 @@ def finding_list(title: str, findings: Sequence[Finding], top: int) -> Iterator[
 
 def _change(show: Callable[[float], str], present: float, recommended: float | None) -> str:
     return "keep" if recommended is None else f"{show(present)} -> {show(recommended)}"
-
-
-# PART: A whole result, laid out for a terminal.
-
-
-def render_report(result: Result, *, title: str, top: int) -> Group:
-    """Each table shows its `top` rows. A table with nothing to say is left out."""
-    parts = list(summary(result, title))
-    if result.namespaces or result.totals.cost:
-        parts.append(namespace_table(result, top))
-    if result.workloads:
-        parts.append(workload_table(result, top))
-    if any(pool.name or pool.reserved_cost for pool in result.pools):
-        parts.append(pool_table(result, top))
-    if any(node.burst for node in result.nodes):
-        parts.append(burst_table(result.nodes, top))
-    if result.rightsizing:
-        parts.append(rightsizing_table(result.rightsizing, top))
-    if result.idle_nodes:
-        parts.append(idle_node_table(result.idle_nodes, top, overlaps=bool(result.rightsizing)))
-    for name, kind in FINDING_KINDS.items():
-        if kind.heading and (findings := [each for each in result.findings if each.kind == name]):
-            parts += finding_list(kind.heading, findings, top)
-    if result.warnings:
-        parts.append(heading("Warnings"))
-        parts.append(hanging([("!", notice.message) for notice in result.warnings], "bold yellow"))
-    return Group(*parts)

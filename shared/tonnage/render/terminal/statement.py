@@ -8,9 +8,16 @@ from typing import Final
 from rich.console import RenderableType
 from rich.text import Text
 
-from tonnage.model.statement import Statement, StatementRow
-from tonnage.render.terminal.layout import Column, FittedTable, hanging, heading, more, plain
-from tonnage.render.text import money, percent
+from tonnage.model.statement import ROW_COLUMNS, Statement, StatementRow
+from tonnage.render.terminal.layout import (
+    Column,
+    FittedTable,
+    hanging,
+    more,
+    plain,
+    warning_list,
+)
+from tonnage.render.text import money, percent, total_cost
 
 _NO_DATA: Final = "no data"
 _DAYS_SHOWN: Final = 31
@@ -19,20 +26,18 @@ _DAY: Final = timedelta(days=1)
 
 def render_statement(statement: Statement, *, title: str, top: int) -> Iterator[RenderableType]:
     totals = statement.totals
-    has_data = any(day.cost is not None for day in statement.days)
-    total = ("" if totals.complete else "at least ") + money(totals.cost)
+    total = total_cost(totals.cost, complete=totals.complete) if statement.has_data else _NO_DATA
     yield Text.assemble(
         plain(f"{title}, {statement.start} to {statement.end - _DAY}: ", "bold"),
-        (total if has_data else _NO_DATA, "bold green" if totals.complete else "bold yellow"),
+        (total, "bold green" if totals.complete else "bold yellow"),
     )
     yield hanging(list(_facts(statement)), "dim")
-    if has_data:
+    if statement.has_data:
         yield _rows(statement, top)
         yield _days(statement)
     if statement.unowned:
         yield _unowned(statement, top)
-    yield heading("Warnings")
-    yield hanging([("!", notice.message) for notice in statement.warnings], "bold yellow")
+    yield from warning_list(statement.warnings)
 
 
 def _facts(statement: Statement) -> Iterator[tuple[str, str]]:
@@ -50,7 +55,7 @@ def _rows(statement: Statement, top: int) -> RenderableType:
     totals, rows = statement.totals, statement.rows
     columns = [
         Column(statement.by[0].upper() + statement.by[1:], is_text=True),
-        *(Column(name, drop=2) for name in ("Direct", "Overhead", "Storage", "Balancers")),
+        *(Column(part.heading, drop=2) for part in ROW_COLUMNS),
         Column("Cost", style="bold"),
         Column("Change", drop=1),
         Column("CPU used", drop=3),
@@ -61,12 +66,13 @@ def _rows(statement: Statement, top: int) -> RenderableType:
         "(idle)": totals.idle_cost,
         "(unallocated)": totals.unallocated_cost,
     }
-    rest = [[name, *[""] * 4, money(cost), *[""] * 3] for name, cost in below.items() if cost]
+    blank = [""] * len(ROW_COLUMNS)
+    rest = [[name, *blank, money(cost), "", "", ""] for name, cost in below.items() if cost]
     return FittedTable("Cost", columns, [*map(_cells, rows[:top]), *rest])
 
 
 def _cells(row: StatementRow) -> list[str]:
-    costs = (row.direct_cost, row.overhead_cost, row.storage_cost, row.load_balancer_cost, row.cost)
+    costs = (*row.parts().values(), row.cost)
     used = (row.usage.cpu_efficiency, row.usage.memory_efficiency)
     return [row.name, *map(money, costs), _change(row.change), *map(percent, used)]
 
