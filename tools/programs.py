@@ -39,13 +39,8 @@ class Need(NamedTuple):
 
 
 NEEDS: Final = (
-    Need(
-        "Prometheus",
-        "prometheus",
-        ("prometheus", "promtool"),
-        debian="prometheus",
-        conda=("prometheus",),
-    ),
+    # conda-forge's package of it has no promtool.
+    Need("Prometheus", "prometheus", ("prometheus", "promtool"), debian="prometheus"),
     Need("VictoriaMetrics", "victoria-metrics", ("victoria-metrics",), debian="victoria-metrics"),
     Need(
         "Kubernetes",
@@ -86,14 +81,13 @@ def remedy(need: Need) -> str:
     """What to type on this machine to get it."""
     if need.by_hand:
         return need.by_hand
-    if need.conda and shutil.which("micromamba"):
-        return shlex.join(_conda_command(need))
     if need.debian and shutil.which("apt-get"):
         sudo = "sudo " if os.getuid() else ""
         return f"{sudo}apt-get update && {sudo}apt-get install {need.debian}"
     if need.conda:
-        return f"install micromamba, then: {shlex.join(_conda_command(need))}"
-    return f"install it with this system's package manager, so that {need.programs[0]} is on PATH"
+        first = "" if shutil.which("micromamba") else "install micromamba, then: "
+        return first + shlex.join(_conda_command(need))
+    return f"install it from its makers, and put on PATH: {' '.join(need.programs)}"
 
 
 def install(need: Need) -> None:
@@ -142,7 +136,6 @@ def _unpack(need: Need) -> None:
                 _run("dpkg-deb", "--extract", str(archive), name)
             # This fails if the machine lacks one of its libraries.
             _run(str(unpacked), "--version")
-        # All or none, since micromamba refuses a folder that has something else in it.
         folder = CACHE / need.folder / "bin"
         folder.mkdir(parents=True, exist_ok=True)
         for program in need.programs:

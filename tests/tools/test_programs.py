@@ -1,5 +1,6 @@
 """A machine that lacks the servers: its PATH and HOME are empty folders."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -53,8 +54,9 @@ def script(path, body=""):
 
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_the_run_ends_with_what_was_not_tested_and_how_to_get_it(bare, tmp_path, workers):
-    script(tmp_path / "bin" / "micromamba")
-    script(tmp_path / "bin" / "cloud-pubsub-emulator")
+    for program in ("apt-get", "micromamba", "cloud-pubsub-emulator"):
+        script(tmp_path / "bin" / program)
+    sudo = "sudo " if os.getuid() else ""
     create = f"    micromamba create --yes --prefix {tmp_path}/.cache/tonnage"
 
     run = bare("pytest", "-q", "-n", workers)
@@ -64,7 +66,7 @@ def test_the_run_ends_with_what_was_not_tested_and_how_to_get_it(bare, tmp_path,
     assert run.stdout.splitlines()[-5:] == [
         "NOT TESTED: 4 tests did not run.",
         "  3 tests for want of Prometheus. To get it:",
-        f"{create}/prometheus --override-channels -c conda-forge prometheus",
+        f"    {sudo}apt-get update && {sudo}apt-get install prometheus",
         "  1 test for want of Kubernetes. To get it:",
         f"{create}/kube --override-channels -c conda-forge kubernetes-server etcd",
     ]
@@ -93,5 +95,5 @@ def test_an_installer_that_fails_is_quoted_and_stops_nothing(bare, tmp_path):
     run = bare("tools.programs")
 
     assert run.returncode == 0
-    assert run.stderr.count("the network is down") == 2
+    assert "micromamba failed:\n    the network is down" in run.stderr
     assert "Without Kubernetes. To get it: micromamba create" in run.stderr
