@@ -137,6 +137,19 @@ def test_a_large_day_is_read_in_parts_with_the_same_result(monkeypatch):
     assert asked.count("allocation") == 1 + 3
 
 
+@pytest.mark.parametrize("nodes_a_shard", [200, 1])
+@pytest.mark.parametrize(("named", "nameless"), [((0, 12), (12, 24)), ((12, 24), (0, 12))])
+def test_hours_in_which_a_pod_lacks_its_controller_still_count_for_it(
+    named, nameless, nodes_a_shard, monkeypatch
+):
+    monkeypatch.setattr(opencost, "NODES_A_SHARD", nodes_a_shard)
+    lost = container("web-1", controller=None, controllerKind=None, **during(*nameless))
+    db = container("db-0", node="b")
+    facts = read([container("web-1", **during(*named)), lost, db], [A, node("b")])
+    assert costs(facts) == {"db": NODE_DAY, "web": NODE_DAY}
+    assert pod_hours(facts) == {"db": 24, "web": 24}
+
+
 @pytest.mark.parametrize(
     "when", [{"day": date(2026, 1, 1)}, {"day": date(2026, 4, 1)}, {"selector": 'cluster="x"'}]
 )

@@ -1,8 +1,11 @@
-"""Asks the APIs."""
+"""The allocation and assets APIs: where they are, how they page, and what they answer.
+
+The structs hold only the parts of a reply that are used. Any field may be missing or null.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime
 from typing import Final, Generic, TypeVar
 from urllib.parse import urlencode
 
@@ -11,9 +14,9 @@ from msgspec import Raw, Struct, field
 
 from tonnage.model.errors import InvalidInputError, SourceError
 from tonnage.model.notices import Notice, listed
-from tonnage.model.sources import SourceType
+from tonnage.model.sources import Source
 from tonnage.sources.http.connection import Connection, HttpRefusal
-from tonnage.sources.opencost.windows import Window
+from tonnage.sources.opencost.windows import Span
 
 _SELECTOR: Final = re.compile(r"""\s*\{?\s*cluster(?:_id)?\s*=\s*(["']?)([^"'{},~]+?)\1\s*\}?\s*""")
 _MOST_LISTED: Final = 20
@@ -31,15 +34,12 @@ _ALLOCATION: Final = {
 _ASSETS: Final = {"accumulate": "true"}
 # What a wrong path gets from a server that also has a web interface.
 _WRONG_PATH: Final = {"source_login_page", "source_redirect", "invalid_reply"}
-_PROBE_LENGTH: Final = timedelta(minutes=15)
+_PROBE_SECONDS: Final = 15 * 60
 _LONGEST_MESSAGE: Final = 300
 _MOVED: Final = Notice(
     "rows_moved",
     "Rows changed places between the source's pages, so some may be missing. Sync again.",
 )
-
-
-# PART: The parts of the two APIs' replies that are used. Any field may be missing or null.
 
 
 class Properties(Struct, frozen=True, rename="camel"):
@@ -64,6 +64,12 @@ class Item(Struct, rename="camel"):
     start: datetime | None = None
     end: datetime | None = None
     minutes: float | None = None
+
+    @property
+    def lasted_minutes(self) -> float | None:
+        if self.minutes is None and self.start and self.end:
+            return (self.end.timestamp() - self.start.timestamp()) / 60
+        return self.minutes
 
 
 class Peaks(Struct, rename="camel"):
@@ -113,7 +119,7 @@ class Asset(Item):
 AnyItem = TypeVar("AnyItem", bound=Item)
 
 
-class Outcome(Struct):
+class _Outcome(Struct):
     """Decoded apart from the data, which has another shape when the query failed."""
 
     code: int | None = None
@@ -121,7 +127,7 @@ class Outcome(Struct):
     warning: str | None = None
 
 
-class Data(Struct, Generic[AnyItem]):
+class _Data(Struct, Generic[AnyItem]):
     data: list[dict[str, AnyItem | None] | None] | dict[str, AnyItem | None] | None
 
     def items(self) -> list[tuple[str, AnyItem]]:
@@ -129,74 +135,61 @@ class Data(Struct, Generic[AnyItem]):
         return [(key, item) for one in sets for key, item in (one or {}).items() if item]
 
 
-# PART: Picks one cluster from a server that may hold several.
-
-
-def selected_cluster(selector: str | None) -> str | None:
-    if not (selector and selector.strip()):
-        return None
-    if match := _SELECTOR.fullmatch(selector):
-        return match[2]
-    raise InvalidInputError(
-        "invalid_selector",
-        'with OpenCost and Kubecost a selector can only name a cluster; write cluster="NAME"',
-    )
-
-
-class ClusterFilter:
-    """Keeps the wanted cluster's rows, and refuses to mix clusters when none was named."""
-
-    def __init__(self, wanted: str | None) -> None:
-        self._wanted = wanted
-        self.seen: set[str] = set()
-
-    def keeps(self, item: Item) -> bool:
-        cluster = item.properties.cluster if item.properties else None
-        if cluster:
-            self.seen.add(cluster)
-        return self._wanted is None or cluster == self._wanted
-
-
-def refuse_several(wanted: str | None, seen: Collection[str]) -> None:
-    if wanted is None and len(seen) > 1:
-        raise SourceError(
-            "several_clusters",
-            f"the source holds {len(seen)} clusters ({listed(seen, _MOST_LISTED)}); "
-            f'pick one with a selector such as cluster="{min(seen)}"',
-        )
-
-
-def refuse_absent(wanted: str | None, seen: Collection[str]) -> None:
-    if wanted is not None and seen and wanted not in seen:
-        raise SourceError(
-            "unknown_cluster",
-            f'the source has no cluster "{wanted}"; '
-            f"change the selector to one of {listed(seen, _MOST_LISTED)}",
-        )
-
-
-# PART: Asks the allocation and assets APIs.
-
-
 class Api:
-    """Collects in `warnings` what the replies give reason to doubt."""
+    """One read of a source, which collects the `clusters` that it saw and `warnings` of doubt."""
 
     def __init__(
-        self, connection: Connection, prefix: str, on_query: Callable[[str, str], None]
+        self,
+        connection: Connection,
+        source: Source,
+        on_query: Callable[[str, str], None] | None,
+        prefix: str = "",
     ) -> None:
         self._connection = connection
-        self._prefix = prefix
+        self._type = source.type
+        self._cluster = selected_cluster(source.selector)
         self._on_query = on_query
+        self.prefix = prefix
+        self.clusters: set[str] = set()
         self.warnings: set[Notice] = set()
 
-    def allocations(self, window: Window) -> Iterator[tuple[str, Allocation]]:
-        return self._pages("/allocation", {**_ALLOCATION, "window": str(window)}, Allocation)
+    def locate(self, at: float) -> "Api":
+        """Sets `prefix` to the path under which the allocation API answers.
 
-    def assets(self, window: Window) -> Iterator[tuple[str, Asset]]:
-        return self._pages("/assets", {**_ASSETS, "window": str(window)}, Asset)
+        OpenCost serves the APIs at its root and Kubecost under /model. People mix the two up, so
+        both are tried.
+        """
+        window = _window((at - _PROBE_SECONDS, at))
+        fault = None
+        for prefix in ("/model", "") if self._type == "kubecost" else ("", "/model"):
+            self.prefix = prefix
+            try:
+                self._page("/allocation", {**_ALLOCATION, **window, "limit": "1"}, Allocation)
+            except SourceError as error:
+                if error.code in _WRONG_PATH:
+                    fault = fault or error
+                elif not (isinstance(error, HttpRefusal) and error.status == 404):
+                    raise
+            else:
+                return self
+        raise fault or SourceError(
+            "no_allocation_api",
+            "the server has neither /allocation nor /model/allocation (HTTP 404); give the URL of "
+            "OpenCost's API, on port 9003, or of Kubecost, on port 9090",
+        )
 
-    def probe(self, window: Window) -> None:
-        self._page("/allocation", {**_ALLOCATION, "window": str(window), "limit": "1"}, Allocation)
+    def allocations(self, window: Span) -> Iterator[tuple[str, Allocation]]:
+        return self._pages("/allocation", _ALLOCATION | _window(window), Allocation)
+
+    def assets(self, window: Span) -> Iterator[tuple[str, Asset]]:
+        return self._pages("/assets", _ASSETS | _window(window), Asset)
+
+    def is_selected(self, item: Item) -> bool:
+        """Whether it is of the selector's cluster. Ask only of rows that would be used."""
+        cluster = item.properties.cluster if item.properties else None
+        if cluster:
+            self.clusters.add(cluster)
+        return self._cluster is None or cluster == self._cluster
 
     def _pages(
         self, path: str, params: Mapping[str, str], kind: type[AnyItem]
@@ -220,12 +213,13 @@ class Api:
     def _page(
         self, path: str, params: Mapping[str, str], kind: type[AnyItem]
     ) -> list[tuple[str, AnyItem]]:
-        name, path = path.lstrip("/"), self._prefix + path
-        self._on_query(name, f"{path}?{urlencode(params, safe=',:')}")
+        name, path = path.lstrip("/"), self.prefix + path
+        if self._on_query:
+            self._on_query(name, f"{path}?{urlencode(params, safe=',:')}")
         body = self._connection.request("GET", path, params)
         try:
-            self._check(path, msgspec.json.decode(body, type=Outcome))
-            return msgspec.json.decode(body, type=Data[kind]).items()  # type: ignore[valid-type]
+            self._check(path, msgspec.json.decode(body, type=_Outcome))
+            return msgspec.json.decode(body, type=_Data[kind]).items()  # type: ignore[valid-type]
         except (msgspec.DecodeError, UnicodeError) as error:
             raise SourceError(
                 "invalid_reply",
@@ -233,7 +227,7 @@ class Api:
                 "check the URL and the port, which is 9003 on OpenCost and 9090 on Kubecost",
             ) from error
 
-    def _check(self, path: str, outcome: Outcome) -> None:
+    def _check(self, path: str, outcome: _Outcome) -> None:
         if outcome.code not in (None, 200):
             raise SourceError(
                 "source_failed",
@@ -246,37 +240,38 @@ class Api:
             )
 
 
-def find_prefix(
-    connection: Connection,
-    source_type: SourceType,
-    at: datetime,
-    on_query: Callable[[str, str], None],
-) -> str:
-    """The path under which the allocation API answers."""
-    prefixes = ("/model", "") if source_type == "kubecost" else ("", "/model")
-    window = Window(at - _PROBE_LENGTH, at)
-    faults = []
-    for prefix in prefixes:
-        try:
-            Api(connection, prefix, on_query).probe(window)
-        except SourceError as error:
-            if not (_is_missing(error) or error.code in _WRONG_PATH):
-                raise
-            faults.append(error)
-        else:
-            return prefix
-    raise next(
-        (fault for fault in faults if not _is_missing(fault)),
-        SourceError(
-            "no_allocation_api",
-            "the server has neither /allocation nor /model/allocation (HTTP 404); give the URL of "
-            "OpenCost's API, on port 9003, or of Kubecost, on port 9090",
-        ),
+def selected_cluster(selector: str | None) -> str | None:
+    if not (selector and selector.strip()):
+        return None
+    if match := _SELECTOR.fullmatch(selector):
+        return match[2]
+    raise InvalidInputError(
+        "invalid_selector",
+        'with OpenCost and Kubecost a selector can only name a cluster; write cluster="NAME"',
     )
 
 
-def _is_missing(error: SourceError) -> bool:
-    return isinstance(error, HttpRefusal) and error.status == 404
+def refuse_several(wanted: str | None, seen: Collection[str]) -> None:
+    if wanted is None and len(seen) > 1:
+        raise SourceError(
+            "several_clusters",
+            f"the source holds {len(seen)} clusters ({listed(seen, _MOST_LISTED)}); "
+            f'pick one with a selector such as cluster="{min(seen)}"',
+        )
+
+
+def refuse_absent(wanted: str | None, seen: Collection[str]) -> None:
+    if wanted is not None and seen and wanted not in seen:
+        raise SourceError(
+            "unknown_cluster",
+            f'the source has no cluster "{wanted}"; '
+            f"change the selector to one of {listed(seen, _MOST_LISTED)}",
+        )
+
+
+def _window(span: Span) -> dict[str, str]:
+    ends = (f"{datetime.fromtimestamp(end, UTC):%Y-%m-%dT%H:%M:%SZ}" for end in span)
+    return {"window": ",".join(ends)}
 
 
 def _short(text: str | None) -> str:
