@@ -1,11 +1,5 @@
 """Refreshes bills, commitments and list prices."""
 
-from aws_lambda_powertools.utilities.typing import LambdaContext
+from tonnage.hosts.sqs import worker
 
-from tonnage.hosts.aws import Event, logger
-from tonnage.hosts.sqs import consume
-
-
-@logger().inject_lambda_context
-def handler(event: Event, context: LambdaContext) -> object:
-    return consume("prices", event, context)
+handler = worker("prices")

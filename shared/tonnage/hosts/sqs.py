@@ -1,5 +1,7 @@
 """A worker function: SQS records in, the ones that must come again out."""
 
+from collections.abc import Callable
+
 from aws_lambda_powertools.metrics import MetricUnit, single_metric
 from aws_lambda_powertools.utilities.batch import (
     BatchProcessor,
@@ -10,14 +12,16 @@ from aws_lambda_powertools.utilities.batch.types import PartialItemFailureRespon
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from tonnage.hosts.aws import Event, host
+from tonnage.hosts.aws import Event, host, logger
 from tonnage.hosts.logs import correlated
 from tonnage.jobs.messages import deliver
 from tonnage.model.errors import TransientError
 from tonnage.model.jobs import Job, Topic
 
 
-def consume(topic: Topic, event: Event, context: LambdaContext) -> PartialItemFailureResponse:
+def worker(topic: Topic) -> Callable[[Event, LambdaContext], PartialItemFailureResponse]:
+    """The handler of the function that works this queue."""
+
     def handle(record: SQSRecord) -> None:
         # Work that a timer or an object starts has no request to be named after.
         with correlated(record.message_id):
@@ -27,8 +31,12 @@ def consume(topic: Topic, event: Event, context: LambdaContext) -> PartialItemFa
             host().queue.postpone(topic, record.receipt_handle, wait)
             raise TransientError("postponed", f"the message comes again in {wait:.0f} s")
 
-    processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)
-    return process_partial_response(event, handle, processor, context)
+    @logger().inject_lambda_context
+    def handler(event: Event, context: LambdaContext) -> PartialItemFailureResponse:
+        processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)
+        return process_partial_response(event, handle, processor, context)
+
+    return handler
 
 
 def _measure(job: Job) -> None:

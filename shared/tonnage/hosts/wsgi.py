@@ -11,14 +11,12 @@ from tonnage.api.app import Api
 from tonnage.api.replies import Reply
 from tonnage.jobs.snapshots.uploads import MAX_REQUEST_BYTES, too_large_for_a_request
 
+# What a page of an allowed origin may send, where no gateway answers for the API.
 PREFLIGHT: Final = {
     "Access-Control-Allow-Headers": "Authorization,Content-Encoding,Content-Type,Idempotency-Key",
     "Access-Control-Allow-Methods": "GET,POST,PUT,PATCH,DELETE",
     "Access-Control-Max-Age": "3600",
 }
-
-
-# PART: The API for a WSGI server: each request becomes the event that API Gateway would send.
 
 
 def call_api(api: Api, environ: WSGIEnvironment) -> Reply:
@@ -62,6 +60,15 @@ def headers_of(environ: WSGIEnvironment) -> dict[str, str]:
     }
 
 
+def allowing(origin: str) -> dict[str, str]:
+    """The headers that let a page of this origin read a reply."""
+    return {
+        "Access-Control-Allow-Origin": origin,
+        "Access-Control-Expose-Headers": "Content-Disposition,Location,Retry-After",
+        "Vary": "Origin",
+    }
+
+
 def _event(environ: WSGIEnvironment) -> dict[str, Any]:
     path = quote(text_of(environ, "PATH_INFO"))
     return {
@@ -77,15 +84,4 @@ def _event(environ: WSGIEnvironment) -> dict[str, Any]:
         },
         "body": base64.b64encode(body_of(environ)).decode(),
         "isBase64Encoded": True,
-    }
-
-
-# PART: What a page of an allowed origin may send and read, where no gateway answers for the API.
-
-
-def allowing(origin: str) -> dict[str, str]:
-    return {
-        "Access-Control-Allow-Origin": origin,
-        "Access-Control-Expose-Headers": "Content-Disposition,Location,Retry-After",
-        "Vary": "Origin",
     }

@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct, field
 
 from tonnage.jobs.engine.services import Services
-from tonnage.jobs.engine.worker import OnEnd, work
+from tonnage.jobs.engine.worker import OnEnd
 from tonnage.jobs.snapshots.uploads import receive
-from tonnage.jobs.steps import TIMERS, Timer
+from tonnage.jobs.steps import TIMERS, WORKER, Timer
 from tonnage.model.errors import TransientError
 from tonnage.model.jobs import Topic
 from tonnage.storage.records import check_format
@@ -66,7 +66,7 @@ def _deliver(services: Services, topic: Topic, body: str, on_end: OnEnd | None) 
             TIMERS[envelope.timer](services)
         job_ids = [envelope.job_id] if envelope.job_id else _receive(services, envelope.records)
         for job_id in job_ids:
-            work(services, topic, job_id, on_end)
+            WORKER.work(services, topic, job_id, on_end)
     except TransientError as error:
         logger.warning("will try again: %s", error.message)
         wait = error.retry_after_seconds

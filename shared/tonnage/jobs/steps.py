@@ -1,41 +1,48 @@
-"""What runs at each step of a job, and when each timer fires."""
+"""The one place where the features meet the engine: what runs at each step and at each timer."""
 
 from collections.abc import Callable, Mapping
 from typing import Final, Literal
 
 from tonnage.jobs.accounts import discovery
-from tonnage.jobs.accrual import steps as accrual
+from tonnage.jobs.accrual import days
 from tonnage.jobs.clusters import purge
-from tonnage.jobs.collector.payloads import await_collected, judge_gpus, store_day, tidy_gpus
-from tonnage.jobs.engine import children
-from tonnage.jobs.engine.attempts import StepHandler
+from tonnage.jobs.collector import payloads
+from tonnage.jobs.engine.attempts import StepHandler, remove_inventory
+from tonnage.jobs.engine.children import await_children
 from tonnage.jobs.engine.services import Services
-from tonnage.jobs.gpu import scans as gpu
+from tonnage.jobs.engine.worker import Worker
+from tonnage.jobs.gpu import scans
 from tonnage.jobs.prices import steps as prices
-from tonnage.jobs.slack import answer as slack
-from tonnage.jobs.snapshots import allocate, sync
-from tonnage.jobs.snapshots.uploads import read_object
+from tonnage.jobs.slack import answer
+from tonnage.jobs.snapshots import allocate, sync, uploads
+from tonnage.jobs.statements import closing, exports
 from tonnage.model.jobs import Job, Step
 
 Timer = Literal["discover", "prices", "accrue"]
 
 STEPS: Final[Mapping[Step, StepHandler]] = {
-    "read_upload": StepHandler(read_object),
+    "read_upload": StepHandler(uploads.read_object),
+    "sync": StepHandler(sync.read_source, remove_inventory),
+    "await_syncs": StepHandler(await_children),
+    "await_collected": StepHandler(payloads.await_collected),
+    "slack": StepHandler(answer.answer, answer.tidy),
     "allocate": StepHandler(allocate.make_snapshot, allocate.tidy),
-    "preview": StepHandler(allocate.make_preview, allocate.tidy),
+    "preview": StepHandler(allocate.make_preview, remove_inventory),
     "purge": StepHandler(purge.purge_cluster),
-    "sync": StepHandler(sync.read_source, sync.tidy),
-    "await_syncs": StepHandler(children.await_children),
-    "slack": StepHandler(slack.answer, slack.tidy),
     "discover": StepHandler(discovery.scan_all),
     "scan_account": StepHandler(discovery.scan_one),
-    "await_collected": StepHandler(await_collected),
-    "judge_gpus": StepHandler(judge_gpus, tidy_gpus),
-    "store_day": StepHandler(store_day, sync.tidy),
     **prices.STEPS,
-    **gpu.STEPS,
-    **accrual.STEPS,
+    "scan_gpus": StepHandler(scans.scan_gpus, scans.tidy),
+    "judge_gpus": StepHandler(payloads.judge_gpus, scans.tidy),
+    "plan_accrual": StepHandler(days.plan_accrual),
+    "accrue_day": StepHandler(days.accrue_day, remove_inventory),
+    "store_day": StepHandler(payloads.store_day, remove_inventory),
+    "close_month": StepHandler(closing.close_month),
+    "export": StepHandler(exports.build_export),
 }
+WORKER: Final = Worker(
+    steps=STEPS, after_end=uploads.write_outcome, after_loss=purge.purge_again_if_deleted
+)
 
 
 def _with_accounts(start: Callable[[Services], Job]) -> Callable[[Services], object]:
@@ -46,5 +53,5 @@ def _with_accounts(start: Callable[[Services], Job]) -> Callable[[Services], obj
 TIMERS: Final[Mapping[Timer, Callable[[Services], object]]] = {
     "discover": _with_accounts(discovery.start_discovery),
     "prices": _with_accounts(prices.start_refresh),
-    "accrue": accrual.accrue_daily,
+    "accrue": days.accrue_daily,
 }

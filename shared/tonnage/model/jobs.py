@@ -1,10 +1,12 @@
 """A piece of work that was accepted, and how far it has come."""
 
+from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Final, Literal
+from typing import Final, Literal, get_args
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
+from msgspec.structs import asdict
 
 from tonnage.model.errors import RowError
 from tonnage.model.notices import Notice
@@ -31,29 +33,29 @@ JobKind = Literal[
     "export",
 ]
 JobStatus = Literal["queued", "running", "succeeded", "failed"]
-Step = Literal[
-    "read_upload",
-    "allocate",
-    "preview",
-    "purge",
-    "sync",
-    "await_syncs",
-    "slack",
-    "discover",
-    "scan_account",
-    "plan_prices",
-    "read_prices",
-    "publish_prices",
-    "scan_gpus",
-    "await_collected",
-    "judge_gpus",
-    "store_day",
-    "plan_accrual",
-    "accrue_day",
-    "close_month",
-    "export",
-]
+
+# A step is named here, under the queue whose function runs it, and given its code in jobs/steps.py.
+# The two are apart so that queuing a job imports none of that code.
 Topic = Literal["sync", "allocate", "discover", "prices", "gpu_scan", "accrue"]
+_Sync = Literal["read_upload", "sync", "await_syncs", "await_collected", "slack"]
+_Allocate = Literal["allocate", "preview", "purge"]
+_Discover = Literal["discover", "scan_account"]
+_Prices = Literal["plan_prices", "read_prices", "publish_prices"]
+_GpuScan = Literal["scan_gpus", "judge_gpus"]
+_Accrue = Literal["plan_accrual", "accrue_day", "store_day", "close_month", "export"]
+Step = Literal[_Sync, _Allocate, _Discover, _Prices, _GpuScan, _Accrue]
+_STEPS: Final[Mapping[Topic, object]] = {
+    "sync": _Sync,
+    "allocate": _Allocate,
+    "discover": _Discover,
+    "prices": _Prices,
+    "gpu_scan": _GpuScan,
+    "accrue": _Accrue,
+}
+
+
+def topic_of(step: Step) -> Topic:
+    return next(topic for topic, steps in _STEPS.items() if step in get_args(steps))
 
 
 class Failure(Struct, frozen=True):
@@ -125,6 +127,10 @@ class Job(Struct, frozen=True, kw_only=True):
     def finished(self) -> bool:
         return self.status in ("succeeded", "failed")
 
+    def is_open(self, now: datetime) -> bool:
+        """Past its deadline a job has ended, whether or not a worker said so."""
+        return not self.finished and now < self.deadline
+
 
 class JobReport(Struct, kw_only=True):
     """A job as users see it. `errors` are an upload's row errors, skipped or fatal."""
@@ -146,19 +152,9 @@ class JobReport(Struct, kw_only=True):
 
 
 def report_of(job: Job) -> JobReport:
-    return JobReport(
-        id=job.id,
-        kind=job.kind,
-        cluster_id=job.cluster_id,
-        status=job.status,
-        at=job.at,
-        finished_at=job.finished_at,
-        attempt=job.attempt,
-        progress=job.progress,
-        upload_key=job.upload.key if job.upload else None,
-        snapshot_id=job.snapshot_id,
-        error=job.error if job.status == "failed" else None,
-        errors=job.errors,
-        warnings=job.warnings,
-        children=job.children,
-    )
+    shown = {
+        "upload_key": job.upload.key if job.upload else None,
+        # Until the job has failed, its error is only that of the last try.
+        "error": job.error if job.status == "failed" else None,
+    }
+    return convert(asdict(job) | shown, JobReport)

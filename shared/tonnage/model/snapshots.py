@@ -65,12 +65,13 @@ class Table(Struct, frozen=True):
 
 WORKLOADS: Final = Table("workloads", WorkloadRow, "namespace")
 NAMESPACES: Final = Table("namespaces", NamespaceRow, "name")
+RIGHTSIZING: Final = Table("rightsizing", RightsizingRow, "namespace", is_advice=True)
 TABLES: Final = (
     WORKLOADS,
     NAMESPACES,
     Table("nodes", NodeRow),
     Table("pools", PoolRow),
-    Table("rightsizing", RightsizingRow, "namespace", is_advice=True),
+    RIGHTSIZING,
     Table("idle_nodes", IdleNodeRow, is_advice=True),
 )
 FINDINGS: Final = Table("findings", TrackedFinding, "kind", is_advice=True)

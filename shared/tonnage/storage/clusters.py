@@ -1,27 +1,22 @@
-"""Stored clusters, with the machines found in each and the inventories waiting to be priced."""
+"""Stored clusters, and the machines found in each."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from tonnage.model.clusters import Cluster
 from tonnage.model.discovery import Instance
 from tonnage.model.errors import NotFoundError
-from tonnage.model.inventory import Inventory
-from tonnage.storage.layout import CLUSTERS, INSTANCES, INVENTORIES
+from tonnage.storage.layout import CLUSTERS, INSTANCES
 from tonnage.storage.ports import Blobs
-from tonnage.storage.records import Records, pack, unpack
-
-T = TypeVar("T")
-
-
-# PART: Stored clusters. A deleted one is a tombstone that reads as absent.
+from tonnage.storage.records import Records, get_packed, put_packed
 
 
 class Clusters:
+    """A deleted cluster is a tombstone, which reads as absent."""
+
     def __init__(self, records: Records) -> None:
         self._records = records
 
@@ -29,8 +24,8 @@ class Clusters:
         return self._records.create(CLUSTERS, cluster.id, cluster)
 
     def find(self, cluster_id: str) -> Cluster | None:
-        stored = self._records.get(CLUSTERS, cluster_id, Cluster)
-        return stored.value if stored and not stored.value.deleted_at else None
+        cluster = self._records.find(CLUSTERS, cluster_id, Cluster)
+        return None if cluster is None or cluster.deleted_at else cluster
 
     def get(self, cluster_id: str) -> Cluster:
         return _present(cluster_id, self.find(cluster_id))
@@ -49,11 +44,11 @@ class Clusters:
         with suppress(NotFoundError):
             self.update(cluster_id, change)
 
-    def buried(self) -> list[Cluster]:
+    def deleted(self) -> list[Cluster]:
         stored = self._records.query(CLUSTERS, Cluster)
         return [each.value for each in stored if each.value.deleted_at]
 
-    def bury(self, cluster_id: str, now: datetime) -> None:
+    def mark_deleted(self, cluster_id: str, now: datetime) -> None:
         self.update(cluster_id, lambda cluster: replace(cluster, deleted_at=now))
 
 
@@ -70,11 +65,9 @@ def _present(cluster_id: str, cluster: Cluster | None) -> Cluster:
     return cluster
 
 
-# PART: The machines that the last scan found in each cluster. Too many for the cluster's own
-# PART: record.
-
-
 class Instances:
+    """The machines that the last scan found: too many for their cluster's own record."""
+
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
 
@@ -84,53 +77,11 @@ class Instances:
         by_id = {each.resource_id: each for each in [*([] if whole else old), *instances]}
         new = [by_id[key] for key in sorted(by_id)]
         if new != old:
-            self._blobs.put(_key(cluster_id), pack(new), "application/gzip")
+            put_packed(self._blobs, _key(cluster_id), new)
 
     def get(self, cluster_id: str) -> list[Instance]:
-        data = self._blobs.get(_key(cluster_id))
-        return unpack(data, list[Instance], _key(cluster_id)) if data else []
+        return get_packed(self._blobs, _key(cluster_id), list[Instance]) or []
 
 
 def _key(cluster_id: str) -> str:
     return f"{INSTANCES}{cluster_id}/instances.json.gz"
-
-
-# PART: Inventories, kept as blobs between the worker that reads one and the worker that prices it.
-
-
-class Inventories:
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
-
-    def put(self, cluster_id: str, job_id: str, inventory: Inventory) -> None:
-        self._write(f"{_folder(cluster_id, job_id)}inventory", inventory)
-
-    def get(self, cluster_id: str, job_id: str) -> Inventory:
-        return self._read(f"{_folder(cluster_id, job_id)}inventory", Inventory)
-
-    def put_part(self, cluster_id: str, job_id: str, name: str, value: object) -> None:
-        """Keep a piece of a long read until the whole is stored."""
-        self._write(f"{_folder(cluster_id, job_id)}parts/{name}", value)
-
-    def get_part(self, cluster_id: str, job_id: str, name: str, kind: type[T]) -> T:
-        return self._read(f"{_folder(cluster_id, job_id)}parts/{name}", kind)
-
-    def remove_parts(self, cluster_id: str, job_id: str) -> None:
-        self._blobs.delete(f"{_folder(cluster_id, job_id)}parts/")
-
-    def remove(self, cluster_id: str, job_id: str) -> None:
-        self._blobs.delete(_folder(cluster_id, job_id))
-
-    def _write(self, stem: str, value: object) -> None:
-        self._blobs.put(f"{stem}.json.gz", pack(value), "application/gzip")
-
-    def _read(self, stem: str, kind: type[T]) -> T:
-        key = f"{stem}.json.gz"
-        data = self._blobs.get(key)
-        if data is None:
-            raise NotFoundError("inventory_missing", f"{key} was removed; start the job again")
-        return unpack(data, kind, key)
-
-
-def _folder(cluster_id: str, job_id: str) -> str:
-    return f"{INVENTORIES}{cluster_id}/{job_id}/"

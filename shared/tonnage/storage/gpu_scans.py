@@ -1,4 +1,4 @@
-"""Stored GPU scans. A scan's facts are written first; one manifest then makes them visible."""
+"""Stored GPU scans: the priced facts of each, from which its report is made when it is read."""
 
 from msgspec import Struct
 
@@ -7,10 +7,10 @@ from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.gpu_report import Confidence
 from tonnage.model.jobs import Job
 from tonnage.model.prices import NodePrice
-from tonnage.storage.jobs import job_key
-from tonnage.storage.layout import GPU_SCANS, partition
-from tonnage.storage.ports import Blobs
-from tonnage.storage.records import Records, pack, unpack
+from tonnage.storage.jobs import job_id_in, job_key
+from tonnage.storage.layout import GPU_SCANS
+from tonnage.storage.manifests import Manifests
+from tonnage.storage.records import get_packed, put_packed
 
 
 class PricedFacts(Struct, kw_only=True):
@@ -23,23 +23,16 @@ class PricedFacts(Struct, kw_only=True):
 
 
 class ScanManifest(Struct, kw_only=True):
-    """`key` orders scans by their jobs' `at`, so a late one never hides a newer one."""
-
     key: str
     cluster_id: str
     job_id: str
     # The attempt that won.
     attempt: int
 
-    @property
-    def blob(self) -> str:
-        return f"{_folder(self.cluster_id, self.job_id)}{self.attempt}.json.gz"
 
-
-class GpuScans:
-    def __init__(self, records: Records, blobs: Blobs) -> None:
-        self._records = records
-        self._blobs = blobs
+class GpuScans(Manifests[ScanManifest]):
+    _kind = "gpu-scans"
+    _type = ScanManifest
 
     def write(self, job: Job, priced: PricedFacts) -> ScanManifest:
         """Nobody sees it until the manifest is published."""
@@ -47,46 +40,17 @@ class GpuScans:
         manifest = ScanManifest(
             key=job_key(job), cluster_id=job.cluster_id, job_id=job.id, attempt=job.attempt
         )
-        self._blobs.put(manifest.blob, pack(priced), "application/gzip")
+        put_packed(self._blobs, self._blob(manifest), priced)
         return manifest
 
-    def publish(self, manifest: ScanManifest) -> bool:
-        """False if another attempt at the job has published already."""
-        return self._records.create(_manifests(manifest.cluster_id), manifest.key, manifest)
-
-    def made_by(self, job: Job) -> ScanManifest | None:
-        stored = self._records.get(_manifests(job.cluster_id), job_key(job), ScanManifest)
-        return stored.value if stored else None
-
-    def latest(self, cluster_id: str) -> ScanManifest | None:
-        return next(iter(self.older(cluster_id, than=None, limit=1)), None)
-
-    def older(self, cluster_id: str, *, than: str | None, limit: int) -> list[ScanManifest]:
-        """Newest first."""
-        name = _manifests(cluster_id)
-        found = self._records.query(name, ScanManifest, after=than, descending=True, limit=limit)
-        return [each.value for each in found]
-
     def read(self, manifest: ScanManifest) -> PricedFacts:
-        data = self._blobs.get(manifest.blob)
-        if data is None:
-            raise NotFoundError("gpu_scan_not_found", f"{manifest.blob} was removed; scan again")
-        return unpack(data, PricedFacts, manifest.blob)
+        blob = self._blob(manifest)
+        if (priced := get_packed(self._blobs, blob, PricedFacts)) is None:
+            raise NotFoundError("gpu_scan_not_found", f"{blob} was removed; scan again")
+        return priced
 
-    def discard_attempt(self, manifest: ScanManifest) -> None:
-        self._blobs.delete(manifest.blob)
+    def _blob(self, manifest: ScanManifest) -> str:
+        return f"{self._folder(manifest.cluster_id, manifest.key)}{manifest.attempt}.json.gz"
 
-    def discard_job(self, cluster_id: str, job_id: str) -> None:
-        self._blobs.delete(_folder(cluster_id, job_id))
-
-    def remove(self, manifest: ScanManifest) -> None:
-        self._records.delete(_manifests(manifest.cluster_id), [manifest.key])
-        self.discard_job(manifest.cluster_id, manifest.job_id)
-
-
-def _manifests(cluster_id: str | None) -> str:
-    return partition(cluster_id, "gpu-scans")
-
-
-def _folder(cluster_id: str, job_id: str) -> str:
-    return f"{GPU_SCANS}{cluster_id}/{job_id}/"
+    def _folder(self, cluster_id: str, key: str) -> str:
+        return f"{GPU_SCANS}{cluster_id}/{job_id_in(key)}/"

@@ -31,6 +31,10 @@ def job_key(job: Job) -> str:
     return _key(job.at, job.id)
 
 
+def job_id_in(key: str) -> str:
+    return key.partition("-")[2]
+
+
 class Jobs:
     def __init__(self, records: Records) -> None:
         self._records = records
@@ -39,41 +43,40 @@ class Jobs:
         """Store the job, or return the one that already has its id."""
         if not self._records.create(JOB_INDEX, job.id, _Address(job.cluster_id, job.at)):
             # The index fixed `at`, even if its writer stopped before storing the job itself.
-            address = self._records.get(JOB_INDEX, job.id, _Address)
+            address = self._records.find(JOB_INDEX, job.id, _Address)
             if address:
-                job = replace(job, cluster_id=address.value.cluster_id, at=address.value.at)
-        if self._records.create(partition(job.cluster_id, "jobs"), job_key(job), job):
+                job = replace(job, cluster_id=address.cluster_id, at=address.at)
+        if self._records.create(_jobs(job.cluster_id), job_key(job), job):
             return job
         if existing := self.find(job.id):
             return existing.value
         raise TransientError("write_conflict", "the job was removed as it was made; try again")
 
     def find(self, job_id: str) -> Stored[Job] | None:
-        address = self._records.get(JOB_INDEX, job_id, _Address)
+        address = self._records.find(JOB_INDEX, job_id, _Address)
         if address is None:
             return None
-        key = _key(address.value.at, job_id)
-        return self._records.get(partition(address.value.cluster_id, "jobs"), key, Job)
+        return self._records.get(_jobs(address.cluster_id), _key(address.at, job_id), Job)
 
     def replace(self, old: Stored[Job], job: Job) -> Stored[Job] | None:
-        return self._records.replace(partition(job.cluster_id, "jobs"), old, job)
+        return self._records.replace(_jobs(job.cluster_id), old, job)
 
     def newest(self, cluster_id: str, *, limit: int, after: str | None = None) -> list[Job]:
         stored = self._records.query(
-            partition(cluster_id, "jobs"), Job, after=after, descending=True, limit=limit
+            _jobs(cluster_id), Job, after=after, descending=True, limit=limit
         )
         return [each.value for each in stored]
 
     def remove_all(self, cluster_id: str) -> None:
         while jobs := self.newest(cluster_id, limit=100):
             self._records.delete(JOB_INDEX, [job.id for job in jobs])
-            self._records.delete(partition(cluster_id, "jobs"), [job_key(job) for job in jobs])
+            self._records.delete(_jobs(cluster_id), [job_key(job) for job in jobs])
 
     def mark(self, job: Job, label: str) -> None:
         """Let `marked` find the job by `label`, unless a newer job has that label."""
         new = _Mark(job.at, job.id)
         self._records.update(
-            partition(job.cluster_id, "job-marks"),
+            _marks(job.cluster_id),
             digest(label),
             _Mark,
             lambda old: old if old and (old.at, old.job_id) > (new.at, new.job_id) else new,
@@ -89,15 +92,22 @@ class Jobs:
                 return old
             return _Mark(job.at, job.id)
 
-        marks = partition(job.cluster_id, "job-marks")
-        mark = self._records.update(marks, digest(label), _Mark, choose)
+        mark = self._records.update(_marks(job.cluster_id), digest(label), _Mark, choose)
         return self.add(replace(job, id=mark.job_id, at=mark.at))
 
     def marked(self, cluster_id: str | None, label: str) -> Job | None:
-        mark = self._records.get(partition(cluster_id, "job-marks"), digest(label), _Mark)
-        stored = self.find(mark.value.job_id) if mark else None
+        mark = self._records.find(_marks(cluster_id), digest(label), _Mark)
+        stored = self.find(mark.job_id) if mark else None
         return stored.value if stored else None
 
 
 def _key(at: datetime, job_id: str) -> str:
     return f"{time_key(at)}-{job_id}"
+
+
+def _jobs(cluster_id: str | None) -> str:
+    return partition(cluster_id, "jobs")
+
+
+def _marks(cluster_id: str | None) -> str:
+    return partition(cluster_id, "job-marks")

@@ -1,6 +1,6 @@
 """Where each thing is kept. These names are part of the stored format."""
 
-from typing import Final
+from typing import Final, Literal
 
 ACCOUNTS: Final = "accounts"
 CLUSTERS: Final = "clusters"
@@ -23,6 +23,8 @@ TEMPORARY: Final = "tmp/"
 
 # Each holds a folder for each cluster, which is purged with it.
 CLUSTER_FOLDERS: Final = (UPLOADS, RESULTS, INVENTORIES, EXPORTS, PREVIEWS, INSTANCES, GPU_SCANS)
+# The partitions of a cluster that hold manifests, which an export must copy after their data.
+ManifestKind = Literal["snapshots", "gpu-scans"]
 
 
 def partition(cluster_id: str | None, name: str) -> str:

@@ -1,4 +1,7 @@
-"""What the use cases need of a host, and the size limits that every host keeps."""
+"""What the use cases need of a host. One contract suite holds every adapter to this.
+
+An adapter raises `TransientError` when its service fails, never the SDK's own exception.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, Protocol
@@ -8,15 +11,11 @@ from msgspec import Struct
 from tonnage.model.errors import InvalidInputError, TooLargeError
 from tonnage.model.jobs import Topic
 
-# DynamoDB's 400 KB an item, less room for keys and attribute names. Every adapter enforces it, so
-# what one host stored fits on another.
+# These are AWS's limits. Every adapter enforces them, so what one host stored fits on another.
+# The first is DynamoDB's 400 KB an item, less room for keys and attribute names.
 MAX_DOCUMENT_BYTES: Final = 390_000
 MAX_KEY_BYTES: Final = 1024
 MAX_SECRET_BYTES: Final = 65_536
-
-
-# PART: What the use cases need of a host. One contract suite holds every adapter to this. An
-# PART: adapter raises `TransientError` when its service fails, never the SDK's own exception.
 
 
 class Document(Struct, frozen=True):
@@ -94,9 +93,6 @@ class Secrets(Protocol):
 
     def delete(self, name: str) -> None:
         """A name that does not exist is ignored."""
-
-
-# PART: Size limits. Every host enforces those of AWS, so that what one stored fits on another.
 
 
 def is_storable(*keys: str) -> bool:

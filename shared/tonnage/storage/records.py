@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tonnage.model.errors import TonnageError, TransientError
-from tonnage.storage.ports import Document, Documents
+from tonnage.storage.ports import Blobs, Document, Documents
 
 T = TypeVar("T")
 # Raise it only with a migration: what any release stored must keep opening.
@@ -20,9 +20,6 @@ FORMAT: Final = 1
 REGISTRY: Final = "registry"
 _BATCH: Final = 100
 _UPDATE_TRIES: Final = 20
-
-
-# PART: Typed, versioned records on the document store.
 
 
 class Stored(msgspec.Struct, Generic[T]):
@@ -56,6 +53,11 @@ class Records:
     def get(self, partition: str, key: str, kind: type[T]) -> Stored[T] | None:
         document = self._documents.get(partition, key)
         return None if document is None else _decode(document, kind)
+
+    def find(self, partition: str, key: str, kind: type[T]) -> T | None:
+        """The value alone, for a reader that will not replace it."""
+        stored = self.get(partition, key, kind)
+        return stored.value if stored else None
 
     def create(self, partition: str, key: str, value: object) -> bool:
         """Write the record unless its key is taken."""
@@ -126,19 +128,28 @@ def _decode(document: Document, kind: type[T]) -> Stored[T]:
     return Stored(document.key, value, document.revision)
 
 
-# PART: A value as a blob: gzipped JSON that says which format it has.
+class Versioned(Struct):
+    """A blob's content, of which the format is checked before the value is decoded."""
 
-
-class _Envelope(Struct):
     format: int
     value: Raw
 
 
 def pack(value: object) -> bytes:
+    """Gzipped JSON that says which format it has."""
     return gzip.compress(msgspec.json.encode({"format": FORMAT, "value": value}), 3, mtime=0)
 
 
 def unpack(data: bytes, kind: type[T], key: str) -> T:
-    envelope = msgspec.json.decode(gzip.decompress(data), type=_Envelope)
+    envelope = msgspec.json.decode(gzip.decompress(data), type=Versioned)
     check_format(envelope.format, key)
     return msgspec.json.decode(envelope.value, type=kind)
+
+
+def put_packed(blobs: Blobs, key: str, value: object) -> None:
+    blobs.put(key, pack(value), "application/gzip")
+
+
+def get_packed(blobs: Blobs, key: str, kind: type[T]) -> T | None:
+    data = blobs.get(key)
+    return None if data is None else unpack(data, kind, key)

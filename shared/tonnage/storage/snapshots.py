@@ -1,12 +1,18 @@
-"""Stored snapshots. Rows are written first; one manifest then makes them visible, all at once."""
+"""Stored snapshots, and the inventories that they are priced from."""
+
+from typing import TypeVar
 
 from msgspec import Struct
 
-from tonnage.model.jobs import Job
+from tonnage.model.errors import NotFoundError
+from tonnage.model.inventory import Inventory
 from tonnage.model.snapshots import Snapshot
-from tonnage.storage.jobs import job_key
-from tonnage.storage.layout import partition
-from tonnage.storage.records import Records
+from tonnage.storage.layout import INVENTORIES, export_folder
+from tonnage.storage.manifests import Manifests
+from tonnage.storage.ports import Blobs
+from tonnage.storage.records import get_packed, put_packed
+
+T = TypeVar("T")
 
 
 class Manifest(Struct):
@@ -15,54 +21,49 @@ class Manifest(Struct):
     pages: str
     row_counts: dict[str, int]
 
-
-def pages_of(job: Job) -> str:
-    """The partition for the rows that this attempt writes."""
-    return f"{_attempts_prefix(job.cluster_id, job.id)}{job.attempt}"
-
-
-class Snapshots:
-    def __init__(self, records: Records) -> None:
-        self._records = records
-
-    def publish(self, manifest: Manifest) -> bool:
-        """False if another attempt at the job has published already."""
-        snapshot = manifest.snapshot
-        return self._records.create(_manifests(snapshot.cluster_id), snapshot.id, manifest)
-
-    def find(self, cluster_id: str, snapshot_id: str) -> Manifest | None:
-        stored = self._records.get(_manifests(cluster_id), snapshot_id, Manifest)
-        return stored.value if stored else None
-
-    def made_by(self, job: Job) -> Manifest | None:
-        return self.find(job.cluster_id, job_key(job)) if job.cluster_id else None
-
-    def newest(self, cluster_id: str, *, limit: int, after: str | None = None) -> list[Manifest]:
-        stored = self._records.query(
-            _manifests(cluster_id), Manifest, after=after, descending=True, limit=limit
-        )
-        return [each.value for each in stored]
-
-    def latest(self, cluster_id: str, *, before: str | None = None) -> Manifest | None:
-        return next(iter(self.newest(cluster_id, limit=1, after=before)), None)
-
-    def discard_attempt(self, job: Job) -> None:
-        self._records.drop(pages_of(job))
-
-    def discard_losing_attempts(self, job: Job) -> None:
-        winner = self.made_by(job)
-        for pages in self._records.partitions(_attempts_prefix(job.cluster_id, job.id)):
-            if winner is None or pages != winner.pages:
-                self._records.drop(pages)
-
-    def remove(self, manifest: Manifest) -> None:
-        self._records.delete(_manifests(manifest.snapshot.cluster_id), [manifest.snapshot.id])
-        self._records.drop(manifest.pages)
+    @property
+    def attempt(self) -> int:
+        return int(self.pages.rpartition("/")[2])
 
 
-def _manifests(cluster_id: str) -> str:
-    return partition(cluster_id, "snapshots")
+class Snapshots(Manifests[Manifest]):
+    _kind = "snapshots"
+    _type = Manifest
+
+    def _folder(self, cluster_id: str, key: str) -> str:
+        return export_folder(cluster_id, key)
 
 
-def _attempts_prefix(cluster_id: str | None, job_id: str) -> str:
-    return partition(cluster_id, f"pages/{job_id}/")
+class Inventories:
+    """What a job read, kept between the worker that reads it and the worker that prices it."""
+
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+
+    def put(self, cluster_id: str, job_id: str, inventory: Inventory) -> None:
+        put_packed(self._blobs, f"{_folder(cluster_id, job_id)}inventory.json.gz", inventory)
+
+    def get(self, cluster_id: str, job_id: str) -> Inventory:
+        return self._read(f"{_folder(cluster_id, job_id)}inventory.json.gz", Inventory)
+
+    def put_part(self, cluster_id: str, job_id: str, name: str, value: object) -> None:
+        """Keep a piece of a long read until the whole is stored."""
+        put_packed(self._blobs, f"{_folder(cluster_id, job_id)}parts/{name}.json.gz", value)
+
+    def get_part(self, cluster_id: str, job_id: str, name: str, kind: type[T]) -> T:
+        return self._read(f"{_folder(cluster_id, job_id)}parts/{name}.json.gz", kind)
+
+    def remove_parts(self, cluster_id: str, job_id: str) -> None:
+        self._blobs.delete(f"{_folder(cluster_id, job_id)}parts/")
+
+    def remove(self, cluster_id: str, job_id: str) -> None:
+        self._blobs.delete(_folder(cluster_id, job_id))
+
+    def _read(self, key: str, kind: type[T]) -> T:
+        if (value := get_packed(self._blobs, key, kind)) is None:
+            raise NotFoundError("inventory_missing", f"{key} was removed; start the job again")
+        return value
+
+
+def _folder(cluster_id: str, job_id: str) -> str:
+    return f"{INVENTORIES}{cluster_id}/{job_id}/"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import date, datetime
 from typing import Final
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import Struct, msgpack
 
 from tonnage.model.days import AccruedDay
 from tonnage.model.errors import TonnageError, TransientError
@@ -15,7 +15,16 @@ from tonnage.statements.periods import DAY, DayRef, Period, Span, reference_to
 from tonnage.statements.rollup import RollUp, roll_up
 from tonnage.storage.layout import DAYS, STATEMENTS, partition
 from tonnage.storage.ports import Blobs
-from tonnage.storage.records import FORMAT, Records, check_format, pack, unpack
+from tonnage.storage.records import (
+    FORMAT,
+    Records,
+    Versioned,
+    check_format,
+    get_packed,
+    pack,
+    put_packed,
+    unpack,
+)
 
 # These names are part of the stored format.
 _WHOLE: Final = "day.json.gz"
@@ -26,21 +35,17 @@ _TEAMS: Final = partition(None, "teams")
 _RULES_KEY: Final = "rules"
 
 
-# PART: Accrued days. They outlive their clusters. A day's two blobs are named by their content and
-# PART: never change or go, because a closed month may hold them. One conditional write of a small
-# PART: record then makes them the day's current version.
-
-
-class _Envelope(Struct):
-    format: int
-    value: Raw
-
-
 class _Retention(Struct):
     days: float | None
 
 
 class Days:
+    """Accrued days, which outlive their clusters.
+
+    A day's two blobs are named by their content and never change or go, because a closed month may
+    hold them. One conditional write of a small record then makes them the day's current version.
+    """
+
     def __init__(self, records: Records, blobs: Blobs) -> None:
         self._records, self._blobs = records, blobs
 
@@ -64,8 +69,7 @@ class Days:
         return current.version == new.version
 
     def find(self, cluster_id: str, day: date) -> DayRef | None:
-        stored = self._records.get(_index(cluster_id), str(day), DayRef)
-        return stored.value if stored else None
+        return self._records.find(_index(cluster_id), str(day), DayRef)
 
     def within(self, cluster_id: str, span: Span) -> list[DayRef]:
         if span.end <= span.start:
@@ -88,12 +92,11 @@ class Days:
         return unpack(self._read(key), AccruedDay, key)
 
     def whole_if_there(self, ref: DayRef | None) -> AccruedDay | None:
-        data = self._blobs.get(_key(ref, _WHOLE)) if ref else None
-        return unpack(data, AccruedDay, _key(ref, _WHOLE)) if ref and data else None
+        return get_packed(self._blobs, _key(ref, _WHOLE), AccruedDay) if ref else None
 
     def roll_up(self, ref: DayRef) -> RollUp:
         key = _key(ref, _ROLL_UP)
-        envelope = msgpack.decode(self._read(key), type=_Envelope)
+        envelope = msgpack.decode(self._read(key), type=Versioned)
         check_format(envelope.format, key)
         return msgpack.decode(envelope.value, type=RollUp)
 
@@ -114,24 +117,15 @@ class Days:
         return data
 
 
-def _index(cluster_id: str) -> str:
-    return partition(None, f"days/{cluster_id}")
-
-
-def _key(ref: DayRef, name: str) -> str:
-    return f"{DAYS}{ref.cluster_id}/{ref.date}/{ref.version}/{name}"
-
-
-# PART: Closed months. A version names the days and rules that it used, and is never changed.
-
-
 class Version(Struct, frozen=True):
+    """One closing of a month. It names the days and rules that it used, and never changes."""
+
     closing: Closing
     job_id: str
     blob: str
 
 
-class Frozen(Struct, frozen=True):
+class ClosedPeriods(Struct, frozen=True):
     """The month before is held too, so that the changes against it stay as they were."""
 
     period: Period
@@ -142,28 +136,23 @@ class ClosedMonths:
     def __init__(self, records: Records, blobs: Blobs) -> None:
         self._records, self._blobs = records, blobs
 
-    def add(self, closing: Closing, frozen: Frozen, job_id: str, attempt: int) -> None:
+    def add(self, closing: Closing, frozen: ClosedPeriods, job_id: str, attempt: int) -> None:
         blob = f"{STATEMENTS}{closing.month}/{job_id}-{attempt}.json.gz"
-        self._blobs.put(blob, pack(frozen), "application/gzip")
+        put_packed(self._blobs, blob, frozen)
         key = f"{closing.month}/{closing.version:06}"
         if not self._records.create(_CLOSED_MONTHS, key, Version(closing, job_id, blob)):
             raise TransientError("write_conflict", f"{closing.month} was being closed already")
 
     def versions(self, month: str) -> list[Version]:
         """Oldest first, so version N is at N - 1."""
-        return [
-            each.value for each in self._records.query(_CLOSED_MONTHS, Version, prefix=f"{month}/")
-        ]
+        stored = self._records.query(_CLOSED_MONTHS, Version, prefix=f"{month}/")
+        return [each.value for each in stored]
 
-    def frozen(self, version: Version) -> Frozen:
-        data = self._blobs.get(version.blob)
-        if data is None:
+    def frozen(self, version: Version) -> ClosedPeriods:
+        if (frozen := get_packed(self._blobs, version.blob, ClosedPeriods)) is None:
             message = f"{version.blob} was removed from the blob store; restore it"
             raise TonnageError("closed_month_lost", message)
-        return unpack(data, Frozen, version.blob)
-
-
-# PART: The stored team rules.
+        return frozen
 
 
 class Teams:
@@ -171,8 +160,15 @@ class Teams:
         self._records = records
 
     def get(self) -> TeamRules:
-        stored = self._records.get(_TEAMS, _RULES_KEY, TeamRules)
-        return stored.value if stored else TeamRules(())
+        return self._records.find(_TEAMS, _RULES_KEY, TeamRules) or TeamRules(())
 
     def put(self, rules: TeamRules) -> None:
         self._records.update(_TEAMS, _RULES_KEY, TeamRules, lambda _: rules)
+
+
+def _index(cluster_id: str) -> str:
+    return partition(None, f"days/{cluster_id}")
+
+
+def _key(ref: DayRef, name: str) -> str:
+    return f"{DAYS}{ref.cluster_id}/{ref.date}/{ref.version}/{name}"

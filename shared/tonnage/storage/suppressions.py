@@ -1,5 +1,7 @@
 """Stored suppressions."""
 
+from datetime import date
+
 from tonnage.model.errors import NotFoundError
 from tonnage.model.findings import Suppression
 from tonnage.storage.layout import SUPPRESSIONS
@@ -14,17 +16,20 @@ class Suppressions:
         self._records.create(SUPPRESSIONS, suppression.id, suppression)
 
     def get(self, suppression_id: str) -> Suppression:
-        stored = self._records.get(SUPPRESSIONS, suppression_id, Suppression)
-        if stored is None:
+        suppression = self._records.find(SUPPRESSIONS, suppression_id, Suppression)
+        if suppression is None:
             raise NotFoundError(
                 "suppression_not_found",
                 f'no suppression has the id "{suppression_id}"; GET /v1/suppressions lists them',
             )
-        return stored.value
+        return suppression
 
     def all(self, *, after: str | None = None, limit: int | None = None) -> list[Suppression]:
         stored = self._records.query(SUPPRESSIONS, Suppression, after=after, limit=limit)
         return [each.value for each in stored]
+
+    def in_force(self, today: date) -> list[Suppression]:
+        return [each for each in self.all() if not each.expired(today)]
 
     def remove(self, suppression_id: str) -> None:
         self._records.delete(SUPPRESSIONS, [self.get(suppression_id).id])

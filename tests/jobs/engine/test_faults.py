@@ -3,8 +3,9 @@ from unittest import mock
 import pytest
 
 from tests.support.portal import SMALL, big_csv
-from tonnage.jobs.engine.worker import work
+from tonnage.allocation import document
 from tonnage.jobs.snapshots import allocate
+from tonnage.jobs.steps import WORKER
 from tonnage.model.errors import TransientError
 from tonnage.storage.ports import Document
 
@@ -83,7 +84,7 @@ def test_a_lasting_failure_ends_the_job_and_leaves_the_last_snapshot(local, faul
 def test_a_job_that_kills_its_workers_does_not_run_for_ever(local):
     job_path = local.send(local.cluster()).headers["Location"]
     for _ in range(5):
-        with mock.patch.object(allocate, "build_result", side_effect=Killed), pytest.raises(Killed):
+        with mock.patch.object(document, "build_result", side_effect=Killed), pytest.raises(Killed):
             local.drain()
         local.clock.advance(minutes=10, seconds=1)
     assert local.ended(job_path)["error"]["code"] == "worker_lost"
@@ -114,7 +115,7 @@ def test_a_slow_attempt_that_is_overtaken_leaves_nothing_of_its_own(local, part,
     def overtake():
         local.clock.advance(minutes=11)
         local.http.patch(cluster, json={"prices": {"m5.large": 1}})
-        work(local.services, "allocate", job_id)
+        WORKER.work(local.services, "allocate", job_id)
 
     with before(getattr(local.services, part), method, overtake):
         local.drain()
@@ -129,7 +130,7 @@ def test_a_late_job_does_not_hide_a_newer_snapshot(local):
     cluster = local.cluster()
     ids = [local.send(cluster, data).json()["id"] for data in (big_csv(10), SMALL)]
     for job_id in reversed(ids):
-        work(local.services, "allocate", job_id)
+        WORKER.work(local.services, "allocate", job_id)
     assert [each["totals"]["cost"] for each in local.items(f"{cluster}/snapshots")] == [575.24, 730]
 
 

@@ -9,8 +9,8 @@ from tests.support.opencost import FakeOpenCost, container, node
 from tests.support.prometheus import running
 from tests.support.shop import at_the_end
 from tonnage.jobs.engine.services import Tuning
-from tonnage.jobs.engine.worker import work
 from tonnage.jobs.snapshots.sync import start_sync
+from tonnage.jobs.steps import WORKER
 from tonnage.sources.opencost.snapshot import OpenCostReader
 
 TOKEN = "s3cret-token"
@@ -192,12 +192,12 @@ def test_only_two_workers_read_one_source_at_a_time(local, opencost):
 
     def start_another(reader):
         if waiting:
-            work(local.services, "sync", waiting.pop(0))
+            WORKER.work(local.services, "sync", waiting.pop(0))
         stages.append(local.get(paths[2])["progress"]["stage"])
         return real(reader)
 
     with mock.patch.object(OpenCostReader, "plan", start_another):
-        work(local.services, "sync", waiting.pop(0))
+        WORKER.work(local.services, "sync", waiting.pop(0))
     assert stages == ["waiting for the source"] * 2
     assert [local.ended(path)["status"] for path in paths] == ["succeeded"] * 3
 

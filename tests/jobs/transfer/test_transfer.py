@@ -171,7 +171,7 @@ def test_an_export_under_way_leaves_out_snapshots_that_come_or_go(local, tmp_pat
 
     def keys(self, prefix):
         if not prefix:
-            local.services.snapshots.remove(oldest)
+            local.services.snapshots.remove(oldest.snapshot.cluster_id, oldest.snapshot.id)
             local.upload(cluster, big_csv(30))
         return real(self, prefix)
 

@@ -102,4 +102,4 @@ def _job_id(message: Pushed) -> str | None:
 def _is_under_way(services: Services, job_id: str | None) -> bool:
     """Such a job's message is only waiting, and the job's deadline bounds that."""
     stored = services.jobs.find(job_id) if job_id else None
-    return bool(stored and not stored.value.finished and services.now() < stored.value.deadline)
+    return bool(stored and stored.value.is_open(services.now()))

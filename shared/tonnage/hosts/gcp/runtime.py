@@ -1,4 +1,4 @@
-"""What the Cloud Run functions share: one process's adapters, and logs for Cloud Logging."""
+"""One Cloud Run process's adapters, made when the first request needs them, and its logs."""
 
 import logging
 import os
@@ -19,9 +19,6 @@ from tonnage.wiring import GcpHost, gcp_host
 _STANDARD: Final = vars(logging.makeLogRecord({})).keys()
 
 
-# PART: One process's adapters, made when the first request needs them.
-
-
 @cache
 def host() -> GcpHost:
     return gcp_host()
@@ -33,10 +30,9 @@ def secret(name: str) -> str | None:
     return host().services.secrets.get(name)
 
 
-# PART: Logs as the JSON lines that Cloud Logging reads from standard output.
-
-
 class CloudLoggingFormatter(logging.Formatter):
+    """The JSON lines that Cloud Logging reads from standard output."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {name: value for name, value in vars(record).items() if name not in _STANDARD} | {
             "severity": record.levelname,

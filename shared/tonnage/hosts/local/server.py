@@ -20,10 +20,10 @@ from tonnage.api.auth import by_token
 from tonnage.hosts.local.site import BASE_URL, Access, Site, is_loopback
 from tonnage.jobs.engine.attempts import LEASE
 from tonnage.jobs.engine.services import Services
-from tonnage.jobs.engine.worker import revive, work
+from tonnage.jobs.engine.worker import revive
 from tonnage.jobs.messages import Envelope, deliver
 from tonnage.jobs.snapshots.uploads import accept_upload
-from tonnage.jobs.steps import Timer
+from tonnage.jobs.steps import WORKER, Timer
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import ConflictError, InvalidInputError, TonnageError
 from tonnage.model.jobs import Topic
@@ -38,37 +38,58 @@ _POLL_SECONDS: Final = 0.5
 _THREADS: Final = 8
 
 
-# PART: What EventBridge does on AWS: a message on a queue, every so often.
+class Running(NamedTuple):
+    url: str
+    services: Services
 
 
-class Timers:
-    """Each fires at start too, because the server may not stay up for a whole interval."""
+@contextmanager
+def serving(
+    folder: Path,
+    port: int,
+    access: Access,
+    *,
+    timers: Mapping[Timer, timedelta] | None = None,
+    prepare: Callable[[Services], None] | None = None,
+) -> Iterator[Running]:
+    """Serve in the background, once `prepare` has run. Port 0 takes any free one."""
+    if access.token is None and (access.public_url or not is_loopback(access.host)):
+        raise InvalidInputError(
+            "token_required",
+            "a server that other machines can reach needs a token; "
+            "set TONNAGE_TOKEN or pass --token-file",
+        )
+    with ExitStack() as stack:
+        stack.enter_context(_owning(folder))
+        listener = stack.enter_context(_listen(access.host, port))
+        name = f"[{access.host}]" if ":" in access.host else access.host
+        url = f"http://{name}:{listener.getsockname()[1]}"
+        host = local_host(folder, lambda: BASE_URL.get(access.public_url or url))
+        if prepare:
+            prepare(host.services)
+        workers = Workers(host)
+        stack.callback(workers.stop)
+        workers.start()
+        stopped = threading.Event()
+        stack.callback(stopped.set)
+        arguments = (host.queue, timers or {}, stopped)
+        threading.Thread(target=_fire_timers, args=arguments, name="timers", daemon=True).start()
+        site = Site(host, local_api(host.services, access), access, workers.wake)
+        stack.enter_context(_answering(site, listener))
+        yield Running(url, host.services)
 
-    def __init__(self, queue: Queue, intervals: Mapping[Timer, timedelta]) -> None:
-        self._queue = queue
-        self._intervals = intervals
-        self._stopped = threading.Event()
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="timers", daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopped.set()
-
-    def _run(self) -> None:
-        due = dict.fromkeys(self._intervals, time.monotonic())
-        while due:
-            timer = min(due, key=due.__getitem__)
-            if self._stopped.wait(max(0, due[timer] - time.monotonic())):
-                return
-            due[timer] = time.monotonic() + self._intervals[timer].total_seconds()
-            try:
-                self._queue.send(timer, msgspec.json.encode(Envelope(timer=timer)).decode())
-            except TonnageError as error:
-                logger.error("the %s timer could not fire: %s", timer, error.message)
+def local_api(services: Services, access: Access) -> Api:
+    """Without a token of its own, `/metrics` is as open as the other routes."""
+    return Api(services, by_token(access.token), by_token(access.metrics_token or access.token))
 
 
-# PART: Threads that do what the worker functions do on AWS.
+def load_examples(services: Services, files: Mapping[str, bytes]) -> None:
+    """Fill an empty store with example clusters, by the path that any upload takes."""
+    for name, data in files.items():
+        services.clusters.add(Cluster(id=name, name=name, created_at=services.now()))
+        job = accept_upload(services, name, data, skip_invalid=False, idempotency_key=None)
+        WORKER.work(services, "allocate", job.id)
 
 
 class Workers:
@@ -132,52 +153,20 @@ class Workers:
         return True
 
 
-# PART: Starting and stopping the server.
-
-
-class Running(NamedTuple):
-    url: str
-    services: Services
-
-
-@contextmanager
-def serving(
-    folder: Path,
-    port: int,
-    access: Access,
-    *,
-    timers: Mapping[Timer, timedelta] | None = None,
-    prepare: Callable[[Services], None] | None = None,
-) -> Iterator[Running]:
-    """Serve in the background, once `prepare` has run. Port 0 takes any free one."""
-    if access.token is None and (access.public_url or not is_loopback(access.host)):
-        raise InvalidInputError(
-            "token_required",
-            "a server that other machines can reach needs a token; "
-            "set TONNAGE_TOKEN or pass --token-file",
-        )
-    with ExitStack() as stack:
-        stack.enter_context(_owning(folder))
-        listener = stack.enter_context(_listen(access.host, port))
-        name = f"[{access.host}]" if ":" in access.host else access.host
-        url = f"http://{name}:{listener.getsockname()[1]}"
-        host = local_host(folder, lambda: BASE_URL.get(access.public_url or url))
-        if prepare:
-            prepare(host.services)
-        workers = Workers(host)
-        stack.callback(workers.stop)
-        workers.start()
-        clock = Timers(host.queue, timers or {})
-        stack.callback(clock.stop)
-        clock.start()
-        site = Site(host, local_api(host.services, access), access, workers.wake)
-        stack.enter_context(_answering(site, listener))
-        yield Running(url, host.services)
-
-
-def local_api(services: Services, access: Access) -> Api:
-    """Without a token of its own, `/metrics` is as open as the other routes."""
-    return Api(services, by_token(access.token), by_token(access.metrics_token or access.token))
+def _fire_timers(
+    queue: Queue, intervals: Mapping[Timer, timedelta], stopped: threading.Event
+) -> None:
+    """Each fires at start too, because the server may not stay up for a whole interval."""
+    due = dict.fromkeys(intervals, time.monotonic())
+    while due:
+        timer = min(due, key=due.__getitem__)
+        if stopped.wait(max(0, due[timer] - time.monotonic())):
+            return
+        due[timer] = time.monotonic() + intervals[timer].total_seconds()
+        try:
+            queue.send(timer, msgspec.json.encode(Envelope(timer=timer)).decode())
+        except TonnageError as error:
+            logger.error("the %s timer could not fire: %s", timer, error.message)
 
 
 @contextmanager
@@ -222,13 +211,3 @@ def _answering(site: Site, listener: socket.socket) -> Iterator[None]:
         # The loop ends when it has no channels, and only its own thread may close them.
         server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
         thread.join()
-
-
-# PART: Filling an empty store with example clusters, by the path that any upload takes.
-
-
-def load_examples(services: Services, files: Mapping[str, bytes]) -> None:
-    for name, data in files.items():
-        services.clusters.add(Cluster(id=name, name=name, created_at=services.now()))
-        job = accept_upload(services, name, data, skip_invalid=False, idempotency_key=None)
-        work(services, "allocate", job.id)

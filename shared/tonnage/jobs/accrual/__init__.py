@@ -1,1 +1,1 @@
-"""Accruing what each day really cost, and the statements made from it."""
+"""Accruing what each day really cost."""

@@ -37,13 +37,8 @@ _SETTLING: Final = timedelta(hours=1)
 # kube-prometheus-stack's default, for a source that does not say.
 _USUAL_RETENTION_DAYS: Final = 10
 _NOTICE: Final = 3 * DAY
-# Enough for last month and this one.
-_REACH: Final = 62 * DAY
 # Before any cluster, and far enough from the first date to count back from.
 _EARLIEST: Final = date(2000, 1, 1)
-
-
-# PART: Which of a cluster's days are not accrued, and whether its source is about to forget them.
 
 
 class AccrualStatus(Struct):
@@ -51,7 +46,33 @@ class AccrualStatus(Struct):
     warnings: list[Notice]
 
 
-def lacking_days(services: Services, cluster_id: str, oldest: date | None = None) -> list[date]:
+def accrual_status(services: Services, cluster: Cluster) -> AccrualStatus:
+    """A cluster that has never been accrued has no warning: not everyone wants statements."""
+    last = days_of(services).last(cluster.id)
+    watched = last and cluster.source and not cluster.gone_at
+    notice = _expiring(services, cluster) if watched else None
+    return AccrualStatus(last, [notice] if notice else [])
+
+
+def wanted_days(
+    services: Services, cluster_id: str, oldest: date, before: date | None
+) -> list[date]:
+    """What a daily accrual would read, and every hole within reach of `before`.
+
+    Nobody can ask a collector for a particular day, so one that failed is asked for again even
+    if it lies before the first that is held.
+    """
+    today = services.now().date()
+    end = min(before or today, today)
+    if end <= (oldest := max(oldest, _EARLIEST)):
+        return []
+    recent = Span(max(oldest, end - _FIRST_FILL), end)
+    held = {ref.date for ref in days_of(services).within(cluster_id, recent)}
+    lacking = {day for day in _lacking_days(services, cluster_id, oldest) if day < end}
+    return sorted(lacking | (set(recent.dates()) - held))
+
+
+def _lacking_days(services: Services, cluster_id: str, oldest: date | None = None) -> list[date]:
     """The days since the last, and recent holes, back to the `oldest` that the source has."""
     days, today = days_of(services), services.now().date()
     first, last = days.first(cluster_id), days.last(cluster_id)
@@ -63,19 +84,11 @@ def lacking_days(services: Services, cluster_id: str, oldest: date | None = None
     return [day for day in span.dates() if day not in held]
 
 
-def accrual_status(services: Services, cluster: Cluster) -> AccrualStatus:
-    """A cluster that has never been accrued has no warning: not everyone wants statements."""
-    last = days_of(services).last(cluster.id)
-    watched = last and cluster.source and not cluster.gone_at
-    notice = _expiring(services, cluster) if watched else None
-    return AccrualStatus(last, [notice] if notice else [])
-
-
 def _expiring(services: Services, cluster: Cluster) -> Notice | None:
     known = days_of(services).retention(cluster.id)
     retention = min(known or _USUAL_RETENTION_DAYS, 10 * MOST_DAYS)
     oldest = services.now().date() - math.floor(retention) * DAY + DAY
-    at_risk = [day for day in lacking_days(services, cluster.id, oldest) if day < oldest + _NOTICE]
+    at_risk = [day for day in _lacking_days(services, cluster.id, oldest) if day < oldest + _NOTICE]
     if not at_risk:
         return None
     keeps = "keeps" if known else "does not say what it keeps, which is often"
@@ -91,9 +104,6 @@ def _expiring(services: Services, cluster: Cluster) -> Notice | None:
 def _is_settled(ref: DayRef) -> bool:
     ended = datetime.combine(ref.date + DAY, time(), UTC)
     return ref.coverage >= WHOLE_DAY or ref.accrued_at >= ended + _SETTLING
-
-
-# PART: An accrual: one job that starts another for each day.
 
 
 def start_accrual(
@@ -116,11 +126,12 @@ def accrue_daily(services: Services) -> None:
     """Bring every cluster that asks for it up to date."""
     for cluster in services.clusters.all():
         wants = cluster.accrue_daily and cluster.source and not cluster.gone_at
-        if wants and lacking_days(services, cluster.id):
+        if wants and _lacking_days(services, cluster.id):
             start_accrual(services, cluster, None)
 
 
 def plan_accrual(attempt: Attempt) -> Job:
+    """An accrual is one job that starts another for each day."""
     services = attempt.services
     if not attempt.job.children:
         cluster = attempt.cluster()
@@ -129,14 +140,14 @@ def plan_accrual(attempt: Attempt) -> Job:
             str(day): replace(
                 draft(services, "day_accrual", cluster.id, "accrue_day"), fingerprint=fingerprint
             )
-            for day in _days(attempt, cluster)
+            for day in _days_to_accrue(attempt, cluster)
         }
         start_children(attempt, drafts)
     job = await_children(attempt)
     return replace(job, warnings=_not_stored(services, job)) if job.finished else job
 
 
-def _days(attempt: Attempt, cluster: Cluster) -> list[date]:
+def _days_to_accrue(attempt: Attempt, cluster: Cluster) -> list[date]:
     from tonnage.sources.readers import history_for
 
     services, job = attempt.services, attempt.job
@@ -144,7 +155,7 @@ def _days(attempt: Attempt, cluster: Cluster) -> list[date]:
         reader = history_for(connection, source_of(cluster), None)
         days_of(services).note_retention(cluster.id, reader.retention_days())
         if job.subject is None:
-            return lacking_days(services, cluster.id, reader.oldest_day(job.at))
+            return _lacking_days(services, cluster.id, reader.oldest_day(job.at))
     return Span(*map(date.fromisoformat, job.subject.split("/"))).until(job.at.date()).dates()
 
 
@@ -158,7 +169,31 @@ def _not_stored(services: Services, job: Job) -> list[Notice]:
     return failures + [notice for child in children if child for notice in child.value.warnings]
 
 
-# PART: Pricing a cluster's day at that day's rates, and storing it.
+def accrue_day(attempt: Attempt) -> Job:
+    services, cluster = attempt.services, attempt.cluster()
+    if source_fingerprint(cluster) != attempt.job.fingerprint:
+        raise ConflictError("source_changed", "the source was changed meanwhile; accrue again")
+
+    def accrue() -> Job:
+        from tonnage.sources.readers import history_for
+
+        day, at = date.fromisoformat(attempt.job.subject or ""), attempt.job.at
+        with open_source(services, cluster) as connection:
+            reader = history_for(connection, source_of(cluster), None)
+            shards = read_shards(attempt, cluster.id, lambda: reader.plan(day, at), reader.read)
+        if shards is None:
+            return attempt.handed_to("accrue_day", attempt.job.progress)
+        facts = reader.assemble(*shards)
+        attempt.report(replace(attempt.job.progress, stage="pricing"))
+        return end_with_day(attempt, facts)
+
+    return with_source_lease(attempt, source_of(cluster).address, accrue)
+
+
+def end_with_day(attempt: Attempt, facts: DayFacts) -> Job:
+    """Price and store the day, whoever read it."""
+    notice = accrue_facts(attempt.services, attempt.cluster(), facts, attempt.job)
+    return replace(succeeded(attempt.services, attempt.job), warnings=[notice] if notice else [])
 
 
 def accrue_facts(services: Services, cluster: Cluster, facts: DayFacts, job: Job) -> Notice | None:
@@ -183,9 +218,8 @@ def accrue_facts(services: Services, cluster: Cluster, facts: DayFacts, job: Job
         return kept
     # Dated by the day, so that a backfill never replaces a later day's findings.
     day_end = datetime.combine(day.date + DAY, time(), UTC)
-    if services.clusters.find(cluster.id):
-        dated = replace(job, cluster_id=cluster.id, at=day_end)
-        publish_findings(services, dated, "volumes", findings_of(day))
+    dated = replace(job, cluster_id=cluster.id, at=day_end)
+    publish_findings(services, dated, "volumes", findings_of(day))
     return None
 
 
@@ -239,54 +273,3 @@ def _priced(services: Services, cluster: Cluster, facts: DayFacts, terms: Terms)
     settled = is_final(services, of_cloud, prefer_effective=prefer, day=facts.date)
     day.provisional = "effective" in sources or not settled
     return day
-
-
-# PART: Accruing one day: its history is read a shard at a time, then priced and stored.
-
-
-def accrue_day(attempt: Attempt) -> Job:
-    services, cluster = attempt.services, attempt.cluster()
-    if source_fingerprint(cluster) != attempt.job.fingerprint:
-        raise ConflictError("source_changed", "the source was changed meanwhile; accrue again")
-
-    def accrue() -> Job:
-        from tonnage.sources.readers import history_for
-
-        day, at = date.fromisoformat(attempt.job.subject or ""), attempt.job.at
-        with open_source(services, cluster) as connection:
-            reader = history_for(connection, source_of(cluster), None)
-            shards = read_shards(attempt, cluster.id, lambda: reader.plan(day, at), reader.read)
-        if shards is None:
-            return attempt.handed_to("accrue_day", attempt.job.progress)
-        facts = reader.assemble(*shards)
-        attempt.report(replace(attempt.job.progress, stage="pricing"))
-        return end_with_day(attempt, facts)
-
-    return with_source_lease(attempt, source_of(cluster).address, accrue)
-
-
-def end_with_day(attempt: Attempt, facts: DayFacts) -> Job:
-    """Price and store the day, whoever read it."""
-    notice = accrue_facts(attempt.services, attempt.cluster(), facts, attempt.job)
-    return replace(succeeded(attempt.services, attempt.job), warnings=[notice] if notice else [])
-
-
-# PART: Which days to ask a collector for.
-
-
-def wanted_days(
-    services: Services, cluster_id: str, oldest: date, before: date | None
-) -> list[date]:
-    """What a daily accrual would read, and every hole within reach of `before`.
-
-    Nobody can ask a collector for a particular day, so one that failed is asked for again even
-    if it lies before the first that is held.
-    """
-    today = services.now().date()
-    end = min(before or today, today)
-    if end <= (oldest := max(oldest, _EARLIEST)):
-        return []
-    recent = Span(max(oldest, end - _REACH), end)
-    held = {ref.date for ref in days_of(services).within(cluster_id, recent)}
-    lacking = {day for day in lacking_days(services, cluster_id, oldest) if day < end}
-    return sorted(lacking | (set(recent.dates()) - held))

@@ -1,11 +1,7 @@
-"""Where days, teams and closed months are kept."""
-
-from collections.abc import Sequence
+"""Where days and closed months are kept. They import too much to be in `Services`."""
 
 from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.statements.ledger import Load
-from tonnage.statements.periods import DayRef
-from tonnage.statements.rollup import RollUp
 from tonnage.storage.statements import ClosedMonths, Days
 
 
@@ -18,7 +14,4 @@ def months_of(services: Services) -> ClosedMonths:
 
 
 def roll_ups_of(services: Services) -> Load:
-    def load(refs: Sequence[DayRef]) -> list[RollUp]:
-        return in_parallel(days_of(services).roll_up, refs)
-
-    return load
+    return lambda refs: in_parallel(days_of(services).roll_up, refs)

@@ -15,11 +15,11 @@ def delete_cluster(services: Services, cluster_id: str) -> None:
     label = f"purge/{cluster_id}"
     if services.clusters.find(cluster_id):
         services.jobs.mark(_add_purge(services, cluster_id), label)
-        services.clusters.bury(cluster_id, services.now())
+        services.clusters.mark_deleted(cluster_id, services.now())
     job = services.jobs.marked(None, label)
     if job is None or job.status == "succeeded":
         raise no_such_cluster(cluster_id)
-    if job.finished or services.now() >= job.deadline:
+    if not job.is_open(services.now()):
         job = _add_purge(services, cluster_id)
         services.jobs.mark(job, label)
     send(services, job)
@@ -34,7 +34,7 @@ def purge_again_if_deleted(services: Services, job: Job) -> None:
 def purge_cluster(attempt: Attempt) -> Job:
     services, cluster_id = attempt.services, attempt.job.subject
     assert cluster_id
-    cluster = next(each for each in services.clusters.buried() if each.id == cluster_id)
+    cluster = next(each for each in services.clusters.deleted() if each.id == cluster_id)
     for secret in cluster.secret_names.values():
         services.secrets.delete(secret)
     services.jobs.remove_all(cluster_id)

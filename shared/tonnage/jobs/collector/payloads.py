@@ -1,4 +1,4 @@
-"""What a collector is asked for, and what it sends: checked like an upload, then priced."""
+"""What a collector sends: checked like an upload, then priced like a direct read."""
 
 from datetime import timedelta
 from typing import Final
@@ -10,8 +10,7 @@ from tonnage.jobs.engine.attempts import Attempt
 from tonnage.jobs.engine.children import await_children
 from tonnage.jobs.engine.services import Services
 from tonnage.jobs.engine.submit import as_of_now, draft, send
-from tonnage.jobs.gpu.scans import publish_facts, tidy
-from tonnage.jobs.snapshots import sync
+from tonnage.jobs.gpu.scans import publish_facts
 from tonnage.jobs.snapshots.sync import with_cloud_usage
 from tonnage.model.clusters import Cluster
 from tonnage.model.collected import Collected, CollectedDay, CollectedGpus, CollectedSnapshot
@@ -24,10 +23,7 @@ from tonnage.storage.records import digest
 
 # A snapshot from the future would hide every real one until then.
 _CLOCK_SKEW: Final = timedelta(minutes=10)
-FACTS: Final = "collected"
-
-
-# PART: Receiving what a collector read: checked like an upload, then priced like a direct read.
+_FACTS: Final = "collected"
 
 
 def receive_collected(attempt: Attempt, cluster: Cluster, data: bytes) -> Job:
@@ -60,6 +56,18 @@ def await_collected(attempt: Attempt) -> Job:
     )
 
 
+def store_day(attempt: Attempt) -> Job:
+    services, cluster = attempt.services, attempt.cluster()
+    facts = services.inventories.get_part(cluster.id, attempt.job.id, _FACTS, DayFacts)
+    return end_with_day(attempt, facts)
+
+
+def judge_gpus(attempt: Attempt) -> Job:
+    cluster, inventories = attempt.cluster(), attempt.services.inventories
+    facts = inventories.get_part(cluster.id, attempt.job.id, _FACTS, GpuFacts)
+    return publish_facts(attempt, facts)
+
+
 def _job_for(attempt: Attempt, cluster: Cluster, payload: Collected) -> Job:
     services, own_id = attempt.services, digest(attempt.job.id, "child")
     if isinstance(payload, CollectedDay):
@@ -71,9 +79,9 @@ def _job_for(attempt: Attempt, cluster: Cluster, payload: Collected) -> Job:
         job = draft(services, "sync", cluster.id, "allocate")
     # The same moment sent twice is one job, unless that one failed.
     job_id = digest(cluster.id, job.kind, str(payload.at.timestamp()))
-    while (earlier := services.jobs.find(job_id)) and as_of_now(
-        services, earlier.value
-    ).status == "failed":
+    while earlier := services.jobs.find(job_id):
+        if as_of_now(services, earlier.value).status != "failed":
+            break
         job_id = digest(job_id)
     return replace(job, id=job_id, at=payload.at)
 
@@ -84,24 +92,4 @@ def _store(services: Services, cluster: Cluster, job: Job, payload: Collected) -
         services.inventories.put(cluster.id, job.id, whole)
     else:
         facts = payload.day if isinstance(payload, CollectedDay) else payload.gpus
-        services.inventories.put_part(cluster.id, job.id, FACTS, facts)
-
-
-# PART: The steps that take a collector's days and GPU facts in place of reading them.
-
-
-def store_day(attempt: Attempt) -> Job:
-    services, cluster = attempt.services, attempt.cluster()
-    facts = services.inventories.get_part(cluster.id, attempt.job.id, FACTS, DayFacts)
-    return end_with_day(attempt, facts)
-
-
-def judge_gpus(attempt: Attempt) -> Job:
-    cluster, inventories = attempt.cluster(), attempt.services.inventories
-    facts = inventories.get_part(cluster.id, attempt.job.id, FACTS, GpuFacts)
-    return publish_facts(attempt, facts)
-
-
-def tidy_gpus(services: Services, job: Job) -> None:
-    tidy(services, job)
-    sync.tidy(services, job)
+        services.inventories.put_part(cluster.id, job.id, _FACTS, facts)

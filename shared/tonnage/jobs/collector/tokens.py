@@ -41,10 +41,8 @@ def list_tokens(
     services: Services, cluster_id: str, after: str | None, limit: int
 ) -> list[CollectorToken]:
     tokens = _tokens(services.clusters.get(cluster_id).id)
-    return [
-        each.value.token
-        for each in services.records.query(tokens, _Stored, after=after, limit=limit)
-    ]
+    stored = services.records.query(tokens, _Stored, after=after, limit=limit)
+    return [each.value.token for each in stored]
 
 
 def revoke_token(services: Services, cluster_id: str, token_id: str) -> None:

@@ -21,9 +21,6 @@ LEASE: Final = timedelta(minutes=10)
 _LAST_START: Final = timedelta(minutes=4)
 
 
-# PART: One worker's hold on one job. Every change is conditional, so a worker that lost it stops.
-
-
 class JobTakenError(TransientError):
     """Another worker has the job, or has changed it."""
 
@@ -108,7 +105,10 @@ class StepHandler(Struct):
     tidy: Callable[[Services, Job], None] | None = None
 
 
-# PART: Reading a source a shard at a time, so that another worker can go on where one stopped.
+def remove_inventory(services: Services, job: Job) -> None:
+    """The `tidy` of a step that publishes nothing: remove what the job read, whole or in parts."""
+    assert job.cluster_id
+    services.inventories.remove(job.cluster_id, job.id)
 
 
 def read_shards(
@@ -117,7 +117,10 @@ def read_shards(
     make_plan: Callable[[], Plan],
     read: Callable[[Plan, int], bytes],
 ) -> tuple[Plan, Iterator[bytes]] | None:
-    """The plan and its shards in order, or `None` when this worker's time is up."""
+    """The plan and its shards in order, or `None` when this worker's time is up.
+
+    Each shard is stored as it is read, so that another worker can go on where this one stopped.
+    """
     parts, job_id = attempt.services.inventories, attempt.job.id
     name, plan = _plan(attempt, cluster_id, make_plan)
     names = [f"{name}/{shard}" for shard in range(plan.shards)]

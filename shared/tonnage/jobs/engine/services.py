@@ -1,7 +1,7 @@
 """Everything outside the process that a use case may touch."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from contextvars import copy_context
 from datetime import UTC, datetime
 from math import inf
@@ -10,21 +10,19 @@ from typing import Annotated, Final, TypeVar
 from msgspec import Meta, Struct
 
 from tonnage.storage.accounts import Accounts
-from tonnage.storage.clusters import Clusters, Instances, Inventories
+from tonnage.storage.clusters import Clusters, Instances
 from tonnage.storage.jobs import Jobs
+from tonnage.storage.manifests import Feeds
 from tonnage.storage.pages import Pages
 from tonnage.storage.ports import Blobs, Documents, Queue, Secrets
 from tonnage.storage.records import Records
-from tonnage.storage.snapshots import Snapshots
+from tonnage.storage.snapshots import Inventories, Snapshots
 from tonnage.storage.suppressions import Suppressions
 
 T = TypeVar("T")
 R = TypeVar("R")
 # Within the ten connections that an AWS client keeps.
 _THREADS: Final = 8
-
-
-# PART: Everything outside the process that a use case may touch.
 
 
 class Tuning(Struct, frozen=True, kw_only=True):
@@ -43,6 +41,8 @@ class Tuning(Struct, frozen=True, kw_only=True):
 
 
 class Services:
+    """The stores of days, prices and GPU scans import much, so their users make them."""
+
     def __init__(
         self,
         documents: Documents,
@@ -63,18 +63,17 @@ class Services:
         self.accounts = Accounts(self.records)
         self.clusters = Clusters(self.records)
         self.jobs = Jobs(self.records)
-        self.snapshots = Snapshots(self.records)
+        self.snapshots = Snapshots(self.records, blobs)
+        self.feeds = Feeds(self.records)
         self.pages = Pages(self.records)
         self.suppressions = Suppressions(self.records)
         self.instances = Instances(blobs)
         self.inventories = Inventories(blobs)
 
 
-# PART: Store calls that do not depend on each other.
-
-
 def in_parallel(call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """For store calls that do not depend on each other."""
     # A thread starts with no context, and would lose the correlation id.
     context = copy_context()
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with futures.ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(lambda item: context.copy().run(call, item), items))

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Final
 
@@ -11,42 +11,12 @@ from msgspec.structs import replace
 
 from tonnage.jobs.engine.services import Services
 from tonnage.model.errors import InvalidInputError, NotFoundError, RowError, TransientError
-from tonnage.model.jobs import Failure, Job, JobKind, Progress, Step, Topic
+from tonnage.model.jobs import Failure, Job, JobKind, Progress, Step, topic_of
 from tonnage.model.snapshots import Snapshot
 from tonnage.storage.records import FORMAT, digest
 
 # Room for every try to use its whole lease. The clock starts again when a job moves forward.
 TIME_ALLOWED: Final = timedelta(hours=1)
-TOPICS: Final[Mapping[Step, Topic]] = {
-    "read_upload": "sync",
-    "allocate": "allocate",
-    "preview": "allocate",
-    "purge": "allocate",
-    "sync": "sync",
-    "await_syncs": "sync",
-    "slack": "sync",
-    "discover": "discover",
-    "scan_account": "discover",
-    "plan_prices": "prices",
-    "read_prices": "prices",
-    "publish_prices": "prices",
-    "scan_gpus": "gpu_scan",
-    "await_collected": "sync",
-    "judge_gpus": "gpu_scan",
-    "store_day": "accrue",
-    "plan_accrual": "accrue",
-    "accrue_day": "accrue",
-    "close_month": "accrue",
-    "export": "accrue",
-}
-
-
-# PART: Accepting work: record a job, then queue its id.
-
-
-class Message(msgspec.Struct):
-    job_id: str
-    format: int = FORMAT
 
 
 def new_id() -> str:
@@ -72,8 +42,8 @@ def draft(
 def send(services: Services, job: Job) -> None:
     if job.step:
         wait = (job.resume_at - services.now()).total_seconds() if job.resume_at else 0
-        body = msgspec.json.encode(Message(job.id)).decode()
-        services.queue.send(TOPICS[job.step], body, delay_seconds=max(0, math.ceil(wait)))
+        body = msgspec.json.encode({"job_id": job.id, "format": FORMAT}).decode()
+        services.queue.send(topic_of(job.step), body, delay_seconds=max(0, math.ceil(wait)))
 
 
 def submit(
@@ -115,28 +85,12 @@ def submit_or_join(services: Services, job: Job, label: str, idempotency_key: st
     by_key = f"key/{job.kind}/{idempotency_key}"
     chosen = services.jobs.marked(job.cluster_id, by_key) if idempotency_key else None
     if chosen is None:
-        chosen = services.jobs.add_or_join(job, label, lambda other: _is_open(services, other))
+        chosen = services.jobs.add_or_join(job, label, lambda other: other.is_open(services.now()))
         if idempotency_key:
             services.jobs.mark(chosen, by_key)
     if _is_waiting(services, chosen):
         send(services, chosen)
     return chosen
-
-
-def _is_open(services: Services, job: Job) -> bool:
-    return not job.finished and services.now() < job.deadline
-
-
-def _left_unsent(services: Services, job: Job) -> Job | None:
-    earlier = services.jobs.marked(job.cluster_id, f"unsent/{job.fingerprint}")
-    return earlier if earlier and _is_waiting(services, earlier) else None
-
-
-def _is_waiting(services: Services, job: Job) -> bool:
-    return job.status == "queued" and services.now() < job.deadline
-
-
-# PART: What a job reads as. Past its deadline it has ended, whether or not a worker said so.
 
 
 def get_job(services: Services, job_id: str) -> Job:
@@ -148,7 +102,8 @@ def get_job(services: Services, job_id: str) -> Job:
 
 
 def as_of_now(services: Services, job: Job) -> Job:
-    if job.finished or services.now() < job.deadline:
+    """The job as readers see it: past its deadline it has failed, even if no worker said so."""
+    if job.finished or job.is_open(services.now()):
         return job
     cause = f" (last error: {job.error.message})" if job.error else ""
     failure = Failure("deadline_exceeded", f"the job did not finish in time{cause}; start it again")
@@ -181,3 +136,12 @@ def failed(services: Services, job: Job, failure: Failure, errors: Sequence[RowE
         lease_until=None,
         finished_at=services.now(),
     )
+
+
+def _left_unsent(services: Services, job: Job) -> Job | None:
+    earlier = services.jobs.marked(job.cluster_id, f"unsent/{job.fingerprint}")
+    return earlier if earlier and _is_waiting(services, earlier) else None
+
+
+def _is_waiting(services: Services, job: Job) -> bool:
+    return job.status == "queued" and job.is_open(services.now())

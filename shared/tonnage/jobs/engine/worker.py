@@ -1,59 +1,75 @@
-"""Running a job's next step when a message names it: once, however often the message comes."""
+"""Running a job's next step when a message names it: once, however often the message comes.
+
+A message carries only a job's id, and may come twice, late or out of order. The stored job decides
+what happens, and a worker claims it with a conditional write that takes a lease.
+"""
 
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Final
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from tonnage.jobs.clusters.purge import purge_again_if_deleted
 from tonnage.jobs.engine.attempts import Attempt, JobTakenError, StepHandler
 from tonnage.jobs.engine.services import Services
-from tonnage.jobs.engine.submit import TIME_ALLOWED, TOPICS, as_of_now, failed, send
-from tonnage.jobs.snapshots.uploads import write_outcome
-from tonnage.jobs.steps import STEPS
+from tonnage.jobs.engine.submit import TIME_ALLOWED, as_of_now, failed, send
 from tonnage.model.errors import InvalidUploadError, TonnageError, TransientError
-from tonnage.model.jobs import CORRELATION_ID, Failure, Job, Topic
+from tonnage.model.jobs import CORRELATION_ID, Failure, Job, Step, Topic, topic_of
 
 logger = logging.getLogger(__name__)
 
-MAX_TRIES: Final = 5
-FIRST_BACKOFF_SECONDS: Final = 2.0
+_MAX_TRIES: Final = 5
+_FIRST_BACKOFF_SECONDS: Final = 2.0
 # A worker that died leaves its lease behind; one that lives usually ends long before it.
 _LEASE_POLL_SECONDS: Final = 120.0
 
 OnEnd = Callable[[Job], None]
 
 
-def work(services: Services, topic: Topic, job_id: str, on_end: OnEnd | None = None) -> None:
-    """Raises `TransientError` when the message must come again, with how long to wait.
+class Worker(Struct, frozen=True, kw_only=True):
+    """What the features give the engine to run."""
 
-    `on_end` hears of each job at most once.
-    """
-    stored = services.jobs.find(job_id)
-    if stored is None or stored.value.step is None:
-        return
-    step = stored.value.step
-    CORRELATION_ID.set(stored.value.correlation_id or job_id)
-    if TOPICS[step] != topic:
-        # The worker that handed the job on may have stopped before it could queue it.
-        send(services, stored.value)
-        return
-    started = replace(stored.value, started_at=stored.value.started_at or services.now())
-    attempt = Attempt(services, replace(stored, value=started))
-    try:
-        if not attempt.job.finished:
-            attempt.save(_advance(attempt, STEPS[step]))
-    except JobTakenError:
-        purge_again_if_deleted(services, attempt.job)
-        raise
-    if attempt.job.finished:
-        _conclude(attempt, STEPS[step])
+    steps: Mapping[Step, StepHandler]
+    # Runs when the job has ended, before its step's `tidy`, until both have succeeded once.
+    after_end: Callable[[Services, Job], None]
+    # Runs when another worker has the job, or it is gone.
+    after_loss: Callable[[Services, Job], None]
+
+    def work(
+        self, services: Services, topic: Topic, job_id: str, on_end: OnEnd | None = None
+    ) -> None:
+        """Raises `TransientError` when the message must come again, with how long to wait.
+
+        `on_end` hears of each job at most once.
+        """
+        stored = services.jobs.find(job_id)
+        if stored is None or (step := stored.value.step) is None:
+            return
+        CORRELATION_ID.set(stored.value.correlation_id or job_id)
+        if topic_of(step) != topic:
+            # The worker that handed the job on may have stopped before it could queue it.
+            send(services, stored.value)
+            return
+        started = replace(stored.value, started_at=stored.value.started_at or services.now())
+        attempt, handler = Attempt(services, replace(stored, value=started)), self.steps[step]
+        try:
+            if not attempt.job.finished:
+                attempt.save(_advance(attempt, handler))
+        except JobTakenError:
+            self.after_loss(services, attempt.job)
+            raise
+        if not (job := attempt.job).finished:
+            send(services, job)
+            return
+        logger.info("job %s %s", job.id, job.status, extra=_fields(job))
+        self.after_end(services, job)
+        if handler.tidy:
+            handler.tidy(services, job)
+        attempt.save(replace(job, step=None))
         if on_end:
             on_end(attempt.job)
-    else:
-        send(services, attempt.job)
 
 
 def revive(services: Services, job_id: str) -> None:
@@ -70,8 +86,8 @@ def _advance(attempt: Attempt, handler: StepHandler) -> Job:
         return job
     if job.lease_until and (held := (job.lease_until - services.now()).total_seconds()) > 0:
         raise JobTakenError(min(held, _LEASE_POLL_SECONDS))
-    if job.tries >= MAX_TRIES:
-        message = f"{MAX_TRIES} workers stopped on this job, out of memory or time; see the logs"
+    if job.tries >= _MAX_TRIES:
+        message = f"{_MAX_TRIES} workers stopped on this job, out of memory or time; see the logs"
         return failed(services, job, Failure("worker_lost", message))
     attempt.claim()
     logger.info("job %s is at %s", job.id, job.step, extra=_fields(attempt.job))
@@ -93,23 +109,13 @@ def _advance(attempt: Attempt, handler: StepHandler) -> Job:
 def _retry(attempt: Attempt, error: TransientError) -> Job:
     """Release the job for another try, or end it if that was the last."""
     job = attempt.job
-    if job.tries >= MAX_TRIES:
-        message = f"{error.message} (tried {MAX_TRIES} times)"
+    if job.tries >= _MAX_TRIES:
+        message = f"{error.message} (tried {_MAX_TRIES} times)"
         return failed(attempt.services, job, Failure(error.code, message))
     attempt.save(replace(job, lease_until=None, error=Failure(error.code, error.message)))
-    backoff = FIRST_BACKOFF_SECONDS * 3 ** (job.tries - 1) * random.uniform(0.75, 1.25)
+    backoff = _FIRST_BACKOFF_SECONDS * 3 ** (job.tries - 1) * random.uniform(0.75, 1.25)
     wait = max(backoff, error.retry_after_seconds or 0)
     raise TransientError(error.code, error.message, wait) from error
-
-
-def _conclude(attempt: Attempt, handler: StepHandler) -> None:
-    job = attempt.job
-    logger.info("job %s %s", job.id, job.status, extra=_fields(job))
-    if job.upload:
-        write_outcome(attempt.services, job)
-    if handler.tidy:
-        handler.tidy(attempt.services, job)
-    attempt.save(replace(job, step=None))
 
 
 def _fields(job: Job) -> dict[str, object]:

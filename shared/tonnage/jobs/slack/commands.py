@@ -41,14 +41,131 @@ _TOP_ROWS: Final = 5
 _TOP_FINDINGS: Final = 10
 
 
-# PART: Finding the cluster that someone typed the name of.
+class Command(Struct, frozen=True):
+    """`begin` answers at once, or starts a job that `finish` describes once it has succeeded."""
+
+    begin: Callable[[Services, str], Message | Job]
+    finish: Callable[[Services, Job], Message] | None = None
 
 
-def cluster_named(services: Services, text: str) -> Cluster:
+def _sync(services: Services, text: str) -> Job:
+    return start_sync(services, _cluster_named(services, text))
+
+
+def _synced(services: Services, job: Job) -> Message:
+    cluster = services.clusters.get(job.cluster_id or "-")
+    return _cluster_cost(
+        services, cluster, services.snapshots.made_by(job) or _latest(services, cluster)
+    )
+
+
+def _cost(services: Services, text: str) -> Message:
+    cluster, namespace = _cluster_and_rest(services, text)
+    manifest = _latest(services, cluster)
+    if namespace is None:
+        return _cluster_cost(services, cluster, manifest)
+    rows = services.pages.read(manifest.pages, NAMESPACES, namespace, 0, 1).rows
+    if not rows:
+        top = services.pages.read(manifest.pages, NAMESPACES, None, 0, _TOP_ROWS).rows
+        names = ", ".join(row.name for row in top)
+        message = f'"{cluster.name}" has no namespace "{namespace}". Its costliest are: {names}.'
+        raise NotFoundError("namespace_not_found", message)
+    workloads = services.pages.read(manifest.pages, WORKLOADS, namespace, 0, _TOP_ROWS).rows
+    return namespace_cost(cluster, manifest.snapshot, rows[0], workloads, services.now())
+
+
+def _cluster_cost(services: Services, cluster: Cluster, manifest: Manifest) -> Message:
+    previous = services.snapshots.latest(cluster.id, before=manifest.snapshot.id)
+    return cluster_cost(
+        cluster,
+        manifest.snapshot,
+        previous.snapshot if previous else None,
+        services.pages.read(manifest.pages, NAMESPACES, None, 0, _TOP_ROWS).rows,
+        list_findings(services, limit=_TOP_ROWS, cluster=cluster.id)[0],
+        services.now(),
+    )
+
+
+def _findings(services: Services, text: str) -> Message:
+    cluster = _cluster_named(services, text) if text else None
+    clusters = [cluster] if cluster else services.clusters.all()
+    overviews = [each for each in overviews_of(services, clusters) if each.cluster.active]
+    found, more = list_findings(
+        services, limit=_TOP_FINDINGS, cluster=cluster.id if cluster else None
+    )
+    dates = [each.latest.at for each in overviews if each.latest]
+    return findings(cluster, found, bool(more), dates, services.now())
+
+
+def _clusters(services: Services, _: str) -> Message:
+    overviews = overviews_of(services, services.clusters.all())
+    return clusters([(each.cluster, each.latest) for each in overviews], services.now())
+
+
+def _latest(services: Services, cluster: Cluster) -> Manifest:
+    if manifest := services.snapshots.latest(cluster.id):
+        return manifest
+    message = f'"{cluster.name}" has no snapshot yet. Sync it, or upload a file.'
+    raise NotFoundError("snapshot_not_found", message)
+
+
+def _gpu(services: Services, text: str) -> Message | Job:
+    cluster = _cluster_named(services, text)
+    manifest = scans_of(services).latest(cluster.id)
+    latest = read_scan(services, manifest) if manifest else None
+    if latest and services.now() - latest.at <= _FRESH_FOR:
+        return gpu_scan(cluster.name, latest, services.now())
+    try:
+        return start_scan(services, cluster)
+    except ConflictError as error:
+        if latest is None:
+            raise
+        return gpu_scan(cluster.name, latest, services.now(), no_newer=error.message)
+
+
+def _scanned(services: Services, job: Job) -> Message:
+    cluster = services.clusters.get(job.cluster_id or "-")
+    report = read_scan(services, find_scan(services, cluster, "latest"))
+    return gpu_scan(cluster.name, report, services.now())
+
+
+def _team(services: Services, text: str) -> Message:
+    """The month so far. On the 1st, when none of its days has ended, it is all of the last."""
+    if not (name := text.strip(_QUOTES)):
+        raise InvalidInputError("team_needed", "Name a team.")
+    today = services.now().date()
+    span = Span(month_of(today - DAY).start, today)
+    period = period_of(services, span)
+    if not period.days:
+        message = f"No day has been accrued since {span.start}. Set a cluster's `accrue_daily`."
+        raise NotFoundError("no_days", message)
+    last_month = month_of(span.start - DAY)
+    if span != month_of(span.start):
+        last_month = last_month.until(last_month.start + (span.end - span.start))
+    basis = Basis(period=period, previous=period_of(services, last_month))
+    statement = build_statement(basis, "team", roll_ups_of(services))
+    ruled = (rule.team for part in period.parts for rule in part.rules if rule.team)
+    team = _team_named(name, [*(row.name for row in statement.rows), *ruled, UNOWNED])
+    return team_cost(team, statement, services.now())
+
+
+def _team_named(name: str, teams: list[str]) -> str:
+    folded = {team.casefold(): team for team in reversed(teams)}
+    if name in teams or name.casefold() in folded:
+        return name if name in teams else folded[name.casefold()]
+    close = [
+        folded[key] for key in difflib.get_close_matches(name.casefold(), folded, _SUGGESTIONS)
+    ]
+    costliest = ", ".join(list(dict.fromkeys(teams))[:_SUGGESTIONS])
+    hint = f"Did you mean: {', '.join(close)}?" if close else f"The costliest are: {costliest}."
+    raise NotFoundError("team_not_found", f'No team is called "{name}". {hint}')
+
+
+def _cluster_named(services: Services, text: str) -> Cluster:
     return _pick_cluster(services.clusters.all(), text)
 
 
-def cluster_and_rest(services: Services, text: str) -> tuple[Cluster, str | None]:
+def _cluster_and_rest(services: Services, text: str) -> tuple[Cluster, str | None]:
     """Names can have spaces, so the last word stands apart only if the whole names nothing."""
     clusters = services.clusters.all()
     name, _, last = text.rpartition(" ")
@@ -87,140 +204,11 @@ def _told_apart(cluster: Cluster) -> str:
     return f"{cluster.id} ({found.account}, {found.region})" if found else cluster.id
 
 
-# PART: Slack's `gpu` command.
-
-
-def recent_or_new(services: Services, text: str) -> Message | Job:
-    cluster = cluster_named(services, text)
-    manifest = scans_of(services).latest(cluster.id)
-    latest = read_scan(services, manifest) if manifest else None
-    if latest and services.now() - latest.at <= _FRESH_FOR:
-        return gpu_scan(cluster.name, latest, services.now())
-    try:
-        return start_scan(services, cluster)
-    except ConflictError as error:
-        if latest is None:
-            raise
-        return gpu_scan(cluster.name, latest, services.now(), no_newer=error.message)
-
-
-def scanned(services: Services, job: Job) -> Message:
-    cluster = services.clusters.get(job.cluster_id or "-")
-    report = read_scan(services, find_scan(services, cluster, "latest"))
-    return gpu_scan(cluster.name, report, services.now())
-
-
-# PART: Slack's `team` command.
-
-
-def month_to_date(services: Services, text: str) -> Message:
-    """On the 1st, when no day of the month has ended, it is the whole of the last."""
-    if not (name := text.strip(_QUOTES)):
-        raise InvalidInputError("team_needed", "Name a team.")
-    today = services.now().date()
-    span = Span(month_of(today - DAY).start, today)
-    period = period_of(services, span)
-    if not period.days:
-        message = f"No day has been accrued since {span.start}. Set a cluster's `accrue_daily`."
-        raise NotFoundError("no_days", message)
-    last_month = month_of(span.start - DAY)
-    if span != month_of(span.start):
-        last_month = last_month.until(last_month.start + (span.end - span.start))
-    basis = Basis(period=period, previous=period_of(services, last_month))
-    statement = build_statement(basis, "team", roll_ups_of(services))
-    ruled = (rule.team for part in period.parts for rule in part.rules if rule.team)
-    team = _team_named(name, [*(row.name for row in statement.rows), *ruled, UNOWNED])
-    return team_cost(team, statement, services.now())
-
-
-def _team_named(name: str, teams: list[str]) -> str:
-    folded = {team.casefold(): team for team in reversed(teams)}
-    if name in teams or name.casefold() in folded:
-        return name if name in teams else folded[name.casefold()]
-    close = [
-        folded[key] for key in difflib.get_close_matches(name.casefold(), folded, _SUGGESTIONS)
-    ]
-    costliest = ", ".join(list(dict.fromkeys(teams))[:_SUGGESTIONS])
-    hint = f"Did you mean: {', '.join(close)}?" if close else f"The costliest are: {costliest}."
-    raise NotFoundError("team_not_found", f'No team is called "{name}". {hint}')
-
-
-# PART: What each Slack command answers.
-
-
-class Command(Struct, frozen=True):
-    """`begin` answers at once, or starts a job that `finish` describes once it has succeeded."""
-
-    begin: Callable[[Services, str], Message | Job]
-    finish: Callable[[Services, Job], Message] | None = None
-
-
-def _sync(services: Services, text: str) -> Job:
-    return start_sync(services, cluster_named(services, text))
-
-
-def _synced(services: Services, job: Job) -> Message:
-    cluster = services.clusters.get(job.cluster_id or "-")
-    return _cluster_cost(
-        services, cluster, services.snapshots.made_by(job) or _latest(services, cluster)
-    )
-
-
-def _cost(services: Services, text: str) -> Message:
-    cluster, namespace = cluster_and_rest(services, text)
-    manifest = _latest(services, cluster)
-    if namespace is None:
-        return _cluster_cost(services, cluster, manifest)
-    rows = services.pages.read(manifest.pages, NAMESPACES, namespace, 0, 1).rows
-    if not rows:
-        top = services.pages.read(manifest.pages, NAMESPACES, None, 0, _TOP_ROWS).rows
-        names = ", ".join(row.name for row in top)
-        message = f'"{cluster.name}" has no namespace "{namespace}". Its costliest are: {names}.'
-        raise NotFoundError("namespace_not_found", message)
-    workloads = services.pages.read(manifest.pages, WORKLOADS, namespace, 0, _TOP_ROWS).rows
-    return namespace_cost(cluster, manifest.snapshot, rows[0], workloads, services.now())
-
-
-def _cluster_cost(services: Services, cluster: Cluster, manifest: Manifest) -> Message:
-    previous = services.snapshots.latest(cluster.id, before=manifest.snapshot.id)
-    return cluster_cost(
-        cluster,
-        manifest.snapshot,
-        previous.snapshot if previous else None,
-        services.pages.read(manifest.pages, NAMESPACES, None, 0, _TOP_ROWS).rows,
-        list_findings(services, limit=_TOP_ROWS, cluster=cluster.id)[0],
-        services.now(),
-    )
-
-
-def _findings(services: Services, text: str) -> Message:
-    cluster = cluster_named(services, text) if text else None
-    clusters = [cluster] if cluster else services.clusters.all()
-    overviews = [each for each in overviews_of(services, clusters) if each.cluster.active]
-    found, more = list_findings(
-        services, limit=_TOP_FINDINGS, cluster=cluster.id if cluster else None
-    )
-    dates = [each.latest.at for each in overviews if each.latest]
-    return findings(cluster, found, bool(more), dates, services.now())
-
-
-def _clusters(services: Services, _: str) -> Message:
-    overviews = overviews_of(services, services.clusters.all())
-    return clusters([(each.cluster, each.latest) for each in overviews], services.now())
-
-
-def _latest(services: Services, cluster: Cluster) -> Manifest:
-    if manifest := services.snapshots.latest(cluster.id):
-        return manifest
-    message = f'"{cluster.name}" has no snapshot yet. Sync it, or upload a file.'
-    raise NotFoundError("snapshot_not_found", message)
-
-
 COMMANDS: Final[Mapping[str, Command]] = {
     "sync": Command(_sync, _synced),
     "cost": Command(_cost),
     "findings": Command(_findings),
-    "team": Command(month_to_date),
-    "gpu": Command(recent_or_new, scanned),
+    "team": Command(_team),
+    "gpu": Command(_gpu, _scanned),
     "clusters": Command(_clusters),
 }

@@ -8,7 +8,7 @@ from msgspec import Struct
 from tonnage.jobs.engine.services import Services
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import NotFoundError
-from tonnage.model.snapshots import FINDINGS, NAMESPACES, TABLES, WORKLOADS, Table
+from tonnage.model.snapshots import FINDINGS, NAMESPACES, RIGHTSIZING, WORKLOADS, Table
 from tonnage.render.csv import render_csv
 from tonnage.render.html.savings import FINDINGS_WEIGHED, Advice, advice_from, with_rightsizing
 from tonnage.render.html.snapshot import (
@@ -23,15 +23,12 @@ from tonnage.storage.snapshots import Manifest
 CSV: Final = "text/csv; charset=utf-8"
 # Part of the stored format: a table this long has its export in the blob store.
 _PREPARED_FROM_ROWS: Final = 20_000
-_RIGHTSIZING = next(table for table in TABLES if table.name == "rightsizing")
-
-
-# PART: A snapshot's tables as CSV. Long ones are written with the snapshot, others when asked for.
 
 
 def prepare_exports(
     services: Services, manifest: Manifest, tables: Mapping[Table, Sequence[Struct]]
 ) -> None:
+    """Long tables are written as CSV with their snapshot; the others when they are asked for."""
     for table, rows in tables.items():
         if key := prepared_export(manifest, table):
             services.blobs.put(key, render_csv(table.row_type, rows), CSV)
@@ -41,22 +38,17 @@ def prepared_export(manifest: Manifest, table: Table) -> str | None:
     if manifest.row_counts.get(table.name, 0) < _PREPARED_FROM_ROWS:
         return None
     folder = export_folder(manifest.snapshot.cluster_id, manifest.snapshot.id)
-    attempt = manifest.pages.rpartition("/")[2]
-    return f"{folder}{attempt}/{table.name}.csv"
+    return f"{folder}{manifest.attempt}/{table.name}.csv"
 
 
 def build_export(services: Services, manifest: Manifest, table: Table, group: str | None) -> bytes:
     data = render_csv(table.row_type, services.pages.stream(manifest.pages, table, group))
-    # A manifest goes before its pages, so if it is still there, no row was missed.
-    if not services.snapshots.find(manifest.snapshot.cluster_id, manifest.snapshot.id):
-        raise NotFoundError("snapshot_not_found", "the snapshot was removed while it was read")
+    _check_not_removed(services, manifest)
     return data
 
 
-# PART: A stored snapshot's report, from the same few reads whatever the cluster's size.
-
-
 def snapshot_report(services: Services, cluster: Cluster, manifest: Manifest) -> bytes:
+    """It takes the same few reads whatever the cluster's size."""
     snapshot, counts = manifest.snapshot, manifest.row_counts
     digest = Digest(
         at=snapshot.at,
@@ -70,18 +62,15 @@ def snapshot_report(services: Services, cluster: Cluster, manifest: Manifest) ->
         node_count=counts["nodes"],
         advice=_advice(services, manifest) if cluster.has_findings else None,
     )
-    # A manifest goes before its pages, so if it is still there, no row was missed.
-    if not services.snapshots.find(cluster.id, snapshot.id):
-        raise NotFoundError("snapshot_not_found", "the snapshot was removed while it was read")
+    _check_not_removed(services, manifest)
     return render_digest_html(digest, cluster.name)
 
 
 def _advice(services: Services, manifest: Manifest) -> Advice:
-    today = services.now().date()
-    rules = [rule for rule in services.suppressions.all() if not rule.expired(today)]
+    rules = services.suppressions.in_force(services.now().date())
     findings, commands = with_rightsizing(
         _head(services, manifest, FINDINGS, FINDINGS_WEIGHED),
-        _head(services, manifest, _RIGHTSIZING, FINDINGS_WEIGHED),
+        _head(services, manifest, RIGHTSIZING, FINDINGS_WEIGHED),
         manifest.snapshot.cluster_id,
     )
     shown = [each for each in findings if not any(rule.matches(each.id) for rule in rules)]
@@ -90,3 +79,9 @@ def _advice(services: Services, manifest: Manifest) -> Advice:
 
 def _head(services: Services, manifest: Manifest, table: Table, limit: int) -> list[Any]:
     return services.pages.read(manifest.pages, table, None, 0, limit).rows
+
+
+def _check_not_removed(services: Services, manifest: Manifest) -> None:
+    """A manifest goes before its pages, so if it is still there, no row was missed."""
+    if not services.snapshots.find(manifest.snapshot.cluster_id, manifest.snapshot.id):
+        raise NotFoundError("snapshot_not_found", "the snapshot was removed while it was read")

@@ -1,4 +1,7 @@
-"""Starting a sync, and reading its live source into an inventory a shard at a time."""
+"""Starting a sync, and reading its live source into an inventory a shard at a time.
+
+Only a request starts one: no timer reads a cluster's present state.
+"""
 
 from datetime import datetime
 from typing import Final
@@ -25,9 +28,6 @@ from tonnage.sources.reader import Reader
 _ENOUGH_HOURS: Final = 24
 
 
-# PART: Starting syncs. Only a request does: no timer reads a cluster's present state.
-
-
 def start_sync(services: Services, cluster: Cluster, idempotency_key: str | None = None) -> Job:
     """A sync of the same source that has not ended is joined."""
     fingerprint = source_fingerprint(cluster)
@@ -48,13 +48,41 @@ def start_every_sync(services: Services, idempotency_key: str | None) -> Job:
     return submit(services, parent, fingerprint="sync_all", idempotency_key=idempotency_key)
 
 
-# PART: Nodes' usage over time from CloudWatch or Cloud Monitoring, where the source has none.
+def read_source(attempt: Attempt) -> Job:
+    cluster = attempt.cluster()
+    if source_fingerprint(cluster) != attempt.job.fingerprint:
+        raise ConflictError("source_changed", "the source was changed meanwhile; sync again")
+
+    def read() -> Job:
+        from tonnage.sources.readers import reader_for
+
+        with open_source(attempt.services, cluster) as connection:
+            return _read(
+                attempt, cluster, reader_for(connection, source_of(cluster), attempt.job.at)
+            )
+
+    return with_source_lease(attempt, source_of(cluster).address, read)
+
+
+def _read(attempt: Attempt, cluster: Cluster, reader: Reader) -> Job:
+    services, job_id = attempt.services, attempt.job.id
+    shards = read_shards(attempt, cluster.id, reader.plan, reader.read)
+    if shards is None:
+        return attempt.handed_to("sync", attempt.job.progress)
+    inventory, window = reader.assemble(*shards), source_of(cluster).window
+    inventory = with_cloud_usage(services, cluster, inventory, attempt.job.at, window)
+    attempt.report(attempt.job.progress)
+    services.inventories.put(cluster.id, job_id, inventory)
+    return attempt.handed_to("allocate", replace(attempt.job.progress, stage="allocating"))
 
 
 def with_cloud_usage(
     services: Services, cluster: Cluster, inventory: Inventory, at: datetime, window: str
 ) -> Inventory:
-    """A cloud that will not answer costs a warning, never the sync."""
+    """Add nodes' usage over time from their cloud's monitoring, where the source has too little.
+
+    A cloud that will not answer costs a warning, never the sync.
+    """
     from tonnage.clouds.registry import node_usage
 
     inventory = with_discovered_types(services, cluster, inventory)
@@ -89,39 +117,3 @@ def _measured(node: Node, usage: NodeUsage | None) -> Node:
         usage_hours=usage.hours,
         usage_source=usage.source,
     )
-
-
-# PART: Reading a live source into an inventory, a shard at a time.
-
-
-def read_source(attempt: Attempt) -> Job:
-    cluster = attempt.cluster()
-    if source_fingerprint(cluster) != attempt.job.fingerprint:
-        raise ConflictError("source_changed", "the source was changed meanwhile; sync again")
-
-    def read() -> Job:
-        from tonnage.sources.readers import reader_for
-
-        with open_source(attempt.services, cluster) as connection:
-            return _read(
-                attempt, cluster, reader_for(connection, source_of(cluster), attempt.job.at)
-            )
-
-    return with_source_lease(attempt, source_of(cluster).address, read)
-
-
-def tidy(services: Services, job: Job) -> None:
-    assert job.cluster_id
-    services.inventories.remove(job.cluster_id, job.id)
-
-
-def _read(attempt: Attempt, cluster: Cluster, reader: Reader) -> Job:
-    services, job_id = attempt.services, attempt.job.id
-    shards = read_shards(attempt, cluster.id, reader.plan, reader.read)
-    if shards is None:
-        return attempt.handed_to("sync", attempt.job.progress)
-    inventory, window = reader.assemble(*shards), source_of(cluster).window
-    inventory = with_cloud_usage(services, cluster, inventory, attempt.job.at, window)
-    attempt.report(attempt.job.progress)
-    services.inventories.put(cluster.id, job_id, inventory)
-    return attempt.handed_to("allocate", replace(attempt.job.progress, stage="allocating"))

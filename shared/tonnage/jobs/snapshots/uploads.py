@@ -1,4 +1,4 @@
-"""Uploads, which arrive in a request or as objects under `uploads/`."""
+"""Uploads, which arrive in a request or as objects under `uploads/`, and their outcomes."""
 
 import hashlib
 from collections.abc import Sequence
@@ -34,9 +34,6 @@ _FOLDERS: Final = ("", DRY_RUN, SKIP_INVALID)
 _PLAIN: Final[JobKind] = "upload"
 _KINDS: Final[dict[str, JobKind]] = {DRY_RUN: "dry_run", COLLECTED: "collection"}
 _MAX_ID_LENGTH: Final = 100
-
-
-# PART: Uploads that arrive in a request.
 
 
 def too_large_for_a_request() -> TooLargeError:
@@ -98,9 +95,6 @@ def _fit_in_a_reply(whole: Preview) -> Preview:
         shortened = replace(result, **top, warnings=[*result.warnings, notice])
         preview = replace(whole, allocation=shortened, truncated=True)
     return preview
-
-
-# PART: Uploads that arrive as objects under `uploads/`, and their outcomes under `results/`.
 
 
 class UploadUrl(Struct, kw_only=True):
@@ -186,8 +180,9 @@ def read_object(attempt: Attempt) -> Job:
 
 
 def write_outcome(services: Services, job: Job) -> None:
-    """Put the job's report where someone who has only the bucket can read it."""
-    assert job.upload
+    """If an object started the job, report where someone who has only the bucket can read it."""
+    if job.upload is None:
+        return
     newest = services.jobs.marked(job.cluster_id, job.upload.key)
     if newest and newest.id != job.id:
         return

@@ -16,7 +16,7 @@ from tonnage.model.notices import Notice, counted
 from tonnage.model.statement import Closing
 from tonnage.statements.document import Basis, build_statement
 from tonnage.statements.periods import Coverage, Span, month_named
-from tonnage.storage.statements import Frozen
+from tonnage.storage.statements import ClosedPeriods
 
 _FORCE: Final = "/force"
 
@@ -48,7 +48,7 @@ def close_month(attempt: Attempt) -> Job:
 def _price_again(attempt: Attempt, month: Span) -> bool:
     """Says whether it got through them all. The checkpoint is the last day done."""
     services = attempt.services
-    clusters = {each.id: each for each in (*services.clusters.all(), *services.clusters.buried())}
+    clusters = {each.id: each for each in (*services.clusters.all(), *services.clusters.deleted())}
     waiting = [
         (name, ref)
         for ref in open_period(services, month).days
@@ -82,7 +82,7 @@ def _freeze(attempt: Attempt, month: Span, *, force: bool) -> list[Notice]:
         forced=not totals.complete,
         cost=totals.cost,
     )
-    frozen = Frozen(period, period_of(services, month.before()))
+    frozen = ClosedPeriods(period, period_of(services, month.before()))
     attempt.report(replace(attempt.job.progress, stage="closing"))
     months.add(closing, frozen, attempt.job.id, attempt.job.attempt)
     message = "Some days are still provisional. Close the month again once their bill is in."

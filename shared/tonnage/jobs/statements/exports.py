@@ -19,16 +19,15 @@ from tonnage.jobs.snapshots.exports import CSV
 from tonnage.model.errors import NotFoundError, TooLargeError
 from tonnage.model.findings import Finding
 from tonnage.model.jobs import Job
-from tonnage.model.snapshots import TABLES
+from tonnage.model.snapshots import RIGHTSIZING
 from tonnage.model.statement import StatementCluster, StatementFormat
 from tonnage.render.html.pages import HTML
 from tonnage.render.html.savings import FINDINGS_WEIGHED, with_rightsizing
 from tonnage.statements.document import Basis, build_statement
 from tonnage.statements.periods import DayRef, Period
 from tonnage.storage.layout import TEMPORARY
-from tonnage.storage.records import digest, pack, unpack
+from tonnage.storage.records import digest, get_packed, put_packed
 
-_RIGHTSIZING: Final = next(table for table in TABLES if table.name == "rightsizing")
 # More than a report spells out, since some may be suppressed.
 _COMMANDS_OF_A_CLUSTER: Final = 100
 # What a request may take on, to end well within API Gateway's 30 seconds. Groupings with many rows
@@ -43,34 +42,6 @@ GZIP_FOCUS_SHARES: Final = 100_000
 MOST_FOCUS_SHARES: Final = 3_000_000
 _TYPES: Final = {"json": "application/json", "csv": CSV, "focus": CSV, "html": HTML}
 _SUFFIXES: Final = {"json": ".json", "csv": ".csv", "focus": "-focus.csv", "html": ".html"}
-
-
-# PART: What a statement's clusters could save today, for its report.
-
-
-def savings_in(
-    services: Services, clusters: Sequence[StatementCluster]
-) -> tuple[Sequence[Finding], dict[str, str]]:
-    """The findings, and commands by the finding's id."""
-    ids = {cluster.id for cluster in clusters}
-    only = next(iter(ids)) if len(ids) == 1 else None
-    if only and not services.clusters.find(only):
-        return [], {}
-    listed, _ = list_findings(services, limit=FINDINGS_WEIGHED, cluster=only)
-    found = [finding for finding in listed if finding.cluster_id in ids]
-
-    def commands_of(cluster_id: str) -> dict[str, str]:
-        manifest = services.snapshots.latest(cluster_id)
-        if manifest is None:
-            return {}
-        page = services.pages.read(manifest.pages, _RIGHTSIZING, None, 0, _COMMANDS_OF_A_CLUSTER)
-        return with_rightsizing((), page.rows, cluster_id)[1]
-
-    commands = in_parallel(commands_of, list({f.cluster_id for f in found if f.cluster_id}))
-    return found, {key: command for some in commands for key, command in some.items()}
-
-
-# PART: A statement as a file: made at once if that is quick, else by a job, into the blob store.
 
 
 class StatementExport(Struct, frozen=True):
@@ -131,7 +102,7 @@ def render(services: Services, order: StatementExport) -> bytes:
     # Savings are today's, and a closed month's report must not change.
     if statement.closed:
         return render_statement_html(statement)
-    return render_statement_html(statement, *savings_in(services, statement.clusters))
+    return render_statement_html(statement, *_savings_in(services, statement.clusters))
 
 
 def built_or_started(services: Services, order: StatementExport) -> str | Job:
@@ -145,17 +116,16 @@ def built_or_started(services: Services, order: StatementExport) -> str | Job:
     folder = order.folder
     if (key := folder + order.filename) in services.blobs.keys(folder):
         return key
-    services.blobs.put(f"{folder}order", pack(order), "application/gzip")
+    put_packed(services.blobs, f"{folder}order", order)
     job = replace(draft(services, "export", None, "export"), subject=folder)
     return submit_or_join(services, job, f"export/{folder}", None)
 
 
 def build_export(attempt: Attempt) -> Job:
     services, folder = attempt.services, attempt.job.subject
-    data = services.blobs.get(key := f"{folder}order")
-    if data is None:
+    order = get_packed(services.blobs, f"{folder}order", StatementExport)
+    if order is None:
         raise NotFoundError("export_expired", "this export is over a day old; ask for it again")
-    order = unpack(data, StatementExport, key)
     services.blobs.put(f"{folder}{order.filename}", render(services, order), order.content_type)
     return succeeded(services, attempt.job)
 
@@ -179,3 +149,25 @@ def _gzipped(chunks: Iterator[bytes]) -> bytes:
     with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=3, mtime=0) as file:
         file.writelines(chunks)
     return packed.getvalue()
+
+
+def _savings_in(
+    services: Services, clusters: Sequence[StatementCluster]
+) -> tuple[Sequence[Finding], dict[str, str]]:
+    """What the clusters could save today: the findings, and commands by the finding's id."""
+    ids = {cluster.id for cluster in clusters}
+    only = next(iter(ids)) if len(ids) == 1 else None
+    if only and not services.clusters.find(only):
+        return [], {}
+    listed, _ = list_findings(services, limit=FINDINGS_WEIGHED, cluster=only)
+    found = [finding for finding in listed if finding.cluster_id in ids]
+
+    def commands_of(cluster_id: str) -> dict[str, str]:
+        manifest = services.snapshots.latest(cluster_id)
+        if manifest is None:
+            return {}
+        page = services.pages.read(manifest.pages, RIGHTSIZING, None, 0, _COMMANDS_OF_A_CLUSTER)
+        return with_rightsizing((), page.rows, cluster_id)[1]
+
+    commands = in_parallel(commands_of, list({f.cluster_id for f in found if f.cluster_id}))
+    return found, {key: command for some in commands for key, command in some.items()}

@@ -97,7 +97,7 @@ def _numbered(services: Services, version: Version) -> tuple[int, Period]:
 
 
 def _open_part(services: Services, span: Span) -> Part:
-    clusters = [*services.clusters.all(), *services.clusters.buried()]
+    clusters = [*services.clusters.all(), *services.clusters.deleted()]
     found = in_parallel(partial(_cluster_days, services, span), clusters)
     left_out = [
         cluster.name

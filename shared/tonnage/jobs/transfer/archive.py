@@ -7,14 +7,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import BinaryIO, Final, Literal
+from typing import BinaryIO, Final, Literal, get_args
 
 import msgspec
 from msgspec import Struct
 
-from tonnage.jobs.engine.services import Services
 from tonnage.model.errors import InvalidInputError
-from tonnage.storage.layout import ACCOUNTS, CLUSTERS, partition
+from tonnage.storage.layout import ACCOUNTS, CLUSTERS, ManifestKind, partition
 from tonnage.storage.ports import Document, check_documents, check_keys, check_secret
 from tonnage.storage.records import FORMAT, check_format
 
@@ -24,20 +23,15 @@ _INDEX: Final = "index.json"
 Kind = Literal["documents", "blob", "secret"]
 # Says which archive a host was filled from. It belongs to that host, and is never exported.
 IMPORT: Final = partition(None, "import")
-# At most 20 MB.
-_BATCH: Final = 50
 # Each may point only to blobs and to those before it.
 Role = Literal["pages", "manifests", "records", "jobs", "roots"]
 _OWNER: Final = r"(global|cluster/[^/]+)/"
 _ROLES: Final[dict[Role, str]] = {
     "pages": _OWNER + "(pages|feeds)/.+",
-    "manifests": _OWNER + "(snapshots|gpu-scans)",
+    "manifests": _OWNER + f"({'|'.join(get_args(ManifestKind))})",
     "jobs": _OWNER + "jobs",
     "roots": f"{ACCOUNTS}|{CLUSTERS}",
 }
-
-
-# PART: The archive: a zip of numbered members, and an index that says what each is.
 
 
 class Entry(Struct, frozen=True):
@@ -83,13 +77,6 @@ class Writer:
         index = Index(ARCHIVE_FORMAT, FORMAT, at, self._entries, secrets_left_out)
         self._members.writestr(_INDEX, msgspec.json.encode(index))
         return index
-
-
-@contextmanager
-def writing(file: BinaryIO) -> Iterator[Writer]:
-    # Most of what is stored is compressed already.
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as members:
-        yield Writer(members)
 
 
 class Archive:
@@ -153,22 +140,6 @@ def _damaged(fault: str) -> InvalidInputError:
     return InvalidInputError("damaged_archive", message)
 
 
-# PART: What each partition is to the others, which decides when it is copied.
-
-
 def role_of(name: str) -> Role:
+    """What a partition is to the others, which decides when it is copied."""
     return next((role for role, form in _ROLES.items() if re.fullmatch(form, name)), "records")
-
-
-def partitions(services: Services, role: Role) -> list[str]:
-    names = services.records.partitions()
-    return [name for name in names if role_of(name) == role and name != IMPORT]
-
-
-def batches(services: Services, name: str) -> Iterator[list[Document]]:
-    after = None
-    while batch := services.documents.query(name, after=after, limit=_BATCH):
-        yield batch
-        if len(batch) < _BATCH:
-            return
-        after = batch[-1].key

@@ -3,22 +3,27 @@
 Whatever points to something is read before it, since it was written after it.
 """
 
+import zipfile
 from collections.abc import Iterator
 from typing import BinaryIO, Final
 
 from tonnage.jobs.accounts.linking import key_name
 from tonnage.jobs.engine.services import Services
-from tonnage.jobs.transfer.archive import Index, Role, Writer, batches, partitions, writing
+from tonnage.jobs.transfer.archive import IMPORT, Index, Role, Writer, role_of
 from tonnage.storage.layout import TEMPORARY
 from tonnage.storage.ports import Document
 from tonnage.storage.records import check_format
 
+# At most 20 MB.
+_BATCH: Final = 50
 _SET_BY_HAND: Final = ("metrics-token", "slack/signing-secret")
 
 
 def export_all(services: Services, file: BinaryIO, *, with_secrets: bool) -> Index:
     at, credentials = services.now(), _credential_names(services)
-    with writing(file) as archive:
+    # Most of what is stored is compressed already.
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as members:
+        archive = Writer(members)
         for name, batch in _documents(services, "roots", "jobs", "records"):
             archive.add_documents(name, batch)
         published = {
@@ -37,10 +42,20 @@ def export_all(services: Services, file: BinaryIO, *, with_secrets: bool) -> Ind
 
 
 def _documents(services: Services, *roles: Role) -> Iterator[tuple[str, list[Document]]]:
-    for name in (name for role in roles for name in partitions(services, role)):
-        for batch in batches(services, name):
-            check_format(max(each.format for each in batch), f"a record in {name}")
-            yield name, batch
+    for role in roles:
+        for name in services.records.partitions():
+            if role_of(name) == role and name != IMPORT:
+                yield from ((name, batch) for batch in _batches(services, name))
+
+
+def _batches(services: Services, name: str) -> Iterator[list[Document]]:
+    after = None
+    while batch := services.documents.query(name, after=after, limit=_BATCH):
+        check_format(max(each.format for each in batch), f"a record in {name}")
+        yield batch
+        if len(batch) < _BATCH:
+            return
+        after = batch[-1].key
 
 
 def _copy_blobs(services: Services, archive: Writer) -> None:

@@ -1,4 +1,8 @@
-"""Versioned blobs in a folder, and expiring links to them."""
+"""Versioned blobs in a folder, and expiring links to them, the counterpart of presigned URLs.
+
+Each version is a file named by its random id, and an index maps keys to versions. A key is never
+part of a path, so none can leave the folder, be too long, or collide where names ignore case.
+"""
 
 import hmac
 import io
@@ -36,44 +40,11 @@ CREATE INDEX IF NOT EXISTS blobs_by_key ON blobs (key, position);
 """
 
 
-# PART: Expiring links to blobs, the counterpart of S3's presigned URLs.
-
-
-class Links:
-    def __init__(self, base_url: Callable[[], str], signing_key: bytes) -> None:
-        self._base_url = base_url
-        self._signing_key = signing_key
-
-    def make(self, method: str, key: str, expires_seconds: int, **query: str) -> str:
-        query["expires"] = str(int(time.time()) + expires_seconds)
-        query["signature"] = self._sign(method, key, query)
-        return f"{self._base_url()}/blobs/{quote(key)}?{urlencode(query, quote_via=quote)}"
-
-    def verify(self, method: str, key: str, query: Mapping[str, str]) -> None:
-        given = query.get("signature", "")
-        if not (given.isascii() and hmac.compare_digest(given, self._sign(method, key, query))):
-            raise ForbiddenError(
-                "invalid_signature",
-                f"this link is not signed for this {method} request; use it exactly as given",
-            )
-        if int(query["expires"]) < time.time():
-            raise ForbiddenError("link_expired", "this link has expired; ask for a new one")
-
-    def _sign(self, method: str, key: str, query: Mapping[str, str]) -> str:
-        signed = json.dumps([method, key, query.get("expires"), query.get("filename")])
-        return hmac.new(self._signing_key, signed.encode(), "sha256").hexdigest()
-
-
-# PART: Versioned blobs in a folder. Each version is a file named by its random id, and an index
-# PART: maps keys to versions. A key is never part of a path, so none can leave the folder, be too
-# PART: long, or collide where names ignore case.
-
-
 class FolderBlobs:
     def __init__(self, root: Path, base_url: Callable[[], str], signing_key: bytes) -> None:
         self._folder = root / "objects"
         self._index = Database(root / "index.sqlite", _SCHEMA)
-        self._links = Links(base_url, signing_key)
+        self._base_url, self._signing_key = base_url, signing_key
 
     def put(self, key: str, data: bytes, content_type: str) -> None:
         self._store(key, io.BytesIO(data), content_type)
@@ -121,14 +92,30 @@ class FolderBlobs:
         self._remove(prefix, written_before=float("inf"))
 
     def upload_url(self, key: str, expires_seconds: int) -> str:
-        return self._links.make("PUT", key, expires_seconds)
+        return self._link("PUT", key, expires_seconds)
 
     def download_url(self, key: str, filename: str, expires_seconds: int) -> str:
-        return self._links.make("GET", key, expires_seconds, filename=filename)
+        return self._link("GET", key, expires_seconds, filename=filename)
 
     def verify(self, method: str, key: str, query: Mapping[str, str]) -> None:
         """Raise `ForbiddenError` unless a live link allows this. `key` and `query` are unquoted."""
-        self._links.verify(method, key, query)
+        given = query.get("signature", "")
+        if not (given.isascii() and hmac.compare_digest(given, self._sign(method, key, query))):
+            raise ForbiddenError(
+                "invalid_signature",
+                f"this link is not signed for this {method} request; use it exactly as given",
+            )
+        if int(query["expires"]) < time.time():
+            raise ForbiddenError("link_expired", "this link has expired; ask for a new one")
+
+    def _link(self, method: str, key: str, expires_seconds: int, **query: str) -> str:
+        query["expires"] = str(int(time.time()) + expires_seconds)
+        query["signature"] = self._sign(method, key, query)
+        return f"{self._base_url()}/blobs/{quote(key)}?{urlencode(query, quote_via=quote)}"
+
+    def _sign(self, method: str, key: str, query: Mapping[str, str]) -> str:
+        signed = json.dumps([method, key, query.get("expires"), query.get("filename")])
+        return hmac.new(self._signing_key, signed.encode(), "sha256").hexdigest()
 
     def _store(self, key: str, stream: BinaryIO, content_type: str) -> str:
         self._remove(TEMPORARY, written_before=time.time() - TEMPORARY_SECONDS)

@@ -22,9 +22,6 @@ HAS_PREFIX: Final = "key >= :prefix AND key < CAST(:past_prefix AS TEXT)"
 _OPENING = threading.Lock()
 
 
-# PART: Durable writes, and the disk's failures as `TransientError`.
-
-
 @contextmanager
 def disk_errors(path: Path) -> Iterator[None]:
     try:
@@ -38,13 +35,13 @@ def disk_errors(path: Path) -> Iterator[None]:
         raise TransientError("storage_unavailable", f"cannot use {path}: {error}") from error
 
 
-def make_folder(path: Path) -> None:
+def _make_folder(path: Path) -> None:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def write_atomically(path: Path, stream: BinaryIO) -> None:
     """Leave all of `stream` at `path`, readable by its owner alone, or change nothing."""
-    make_folder(path.parent)
+    _make_folder(path.parent)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".partial")
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -68,15 +65,14 @@ def _sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
-# PART: A SQLite file that threads, and several adapters, can share.
-
-
 def prefix_range(prefix: str) -> dict[str, object]:
     """The parameters of `HAS_PREFIX`. No UTF-8 text holds the byte 0xFF."""
     return {"prefix": prefix, "past_prefix": prefix.encode() + b"\xff"}
 
 
 class Database:
+    """A SQLite file that threads, and several adapters, can share."""
+
     def __init__(self, path: Path, schema: str) -> None:
         self._path = path
         self._schema = schema
@@ -98,7 +94,7 @@ class Database:
             yield connection
 
     def _connect(self) -> sqlite3.Connection:
-        make_folder(self._path.parent)
+        _make_folder(self._path.parent)
         connection = sqlite3.connect(
             self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
