@@ -19,9 +19,9 @@ from tests.support.loopback import Reply, serve
 from tests.support.prometheus import running
 from tonnage.gpu.report import require_live_metrics
 from tonnage.model.errors import SourceError, TonnageError
+from tonnage.sources.gpu.activity import MOST_HOURS
 from tonnage.sources.gpu.doctor import diagnose
 from tonnage.sources.gpu.facts import read_facts
-from tonnage.sources.gpu.spoiled import MOST_HOURS
 
 IDLE = Cluster(node("a", pod("nb", gpu())))
 

@@ -15,6 +15,7 @@ from tonnage.gpu.signals import (
     first_seen,
     is_measured,
     main_signal,
+    working_parts,
 )
 from tonnage.gpu.verdicts import (
     UNUSED_FOR,
@@ -242,7 +243,7 @@ def unused_node(host: Host, period: Period) -> Verdict:
     quiet_since = max(active_until(host.devices, USE), born, period.start)
     if period.end - quiet_since < UNUSED_FOR:
         return None
-    if not any(main_signal(device) in device.readings for device in host.devices):
+    if not any(main_signal(device.instance) in device.readings for device in host.devices):
         if watts := working_power(host, host.devices, period):
             return Contradicted(host.name, watts)
         return Claim(
@@ -262,8 +263,6 @@ def unused_node(host: Host, period: Period) -> Verdict:
 
 def measured_cards(host: Host) -> dict[str, bool]:
     """The cards whose every part is measured, each with whether that is by MIG instance."""
-    divided = {device.card for device in host.live_devices if device.instance is not None}
-    # A divided card may have series of its own beside its instances', such as its power.
-    parts = [d for d in host.live_devices if d.instance is not None or d.card not in divided]
+    parts = working_parts(host.live_devices)
     blind = {device.card for device in parts if not is_measured(device)}
-    return {device.card: device.card in divided for device in parts if device.card not in blind}
+    return {each.card: each.instance is not None for each in parts if each.card not in blind}

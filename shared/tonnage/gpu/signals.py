@@ -38,9 +38,15 @@ class Period(NamedTuple):
         return max(self.end - max(time, self.start), 0.0) / HOUR
 
 
-def main_signal(device: Device) -> Signal:
-    """The gauge whose samples are counted for coverage."""
-    return "compute" if device.instance is None else "engine"
+def main_signal(instance: str | None) -> Signal:
+    """The gauge whose samples are counted for coverage, of a whole card or a MIG instance."""
+    return "compute" if instance is None else "engine"
+
+
+def working_parts(devices: Sequence[Device]) -> list[Device]:
+    """Whole cards and MIG instances. A divided card may have series too, such as its power."""
+    divided = {device.card for device in devices if device.instance is not None}
+    return [each for each in devices if each.instance is not None or each.card not in divided]
 
 
 def is_current(device: Device, signal: Signal) -> bool:
@@ -52,7 +58,7 @@ def is_measured(device: Device) -> bool:
 
     That includes any gauge that showed activity and then went silent: the work may have gone on.
     """
-    needed = [main_signal(device)] if device.instance is None else list(_FOR_AN_INSTANCE)
+    needed = [main_signal(None)] if device.instance is None else list(_FOR_AN_INSTANCE)
     needed += [name for name, read in device.readings.items() if read.active_until is not None]
     return all(is_current(device, signal) for signal in needed)
 

@@ -1,63 +1,70 @@
-"""When each gauge of each device last showed activity. In doubt, the answer is the later time."""
+"""When each gauge of each device last showed activity. In doubt, the answer is the later time.
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+Work is dated to the end of its hour, so unused time can be an hour short. The 24-hour threshold
+itself is exact. An impossible value, such as 10^9 percent, hides the other samples of its hour from
+a maximum, so such hours are read sample by sample, within a budget.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Final, NamedTuple
 
 from tonnage.gpu.signals import DAY, HOUR
 from tonnage.sources.gpu import queries
-from tonnage.sources.gpu.gauges import GAUGES, Gauge, Key, Row
-from tonnage.sources.gpu.spoiled import Series, Spoiled, read_spoiled
+from tonnage.sources.gpu.queries import (
+    GAUGES,
+    DeviceKey,
+    Gauge,
+    Series,
+    gauges_of,
+    highest_by_series,
+)
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.promql import Span
+
+# The other queries of a scan number 22 at the most.
+_MOST_QUERIES: Final = 20
+# Device-hours: about 3 MB of replies at one sample every 30 seconds.
+MOST_HOURS: Final = 1200
+
+_Batch = list[tuple[Series, Span]]
 
 
 class Activity(NamedTuple):
     until: dict[Series, float]
-    spoiled: Spoiled
-
-
-def by_series(rows: Iterable[tuple[Row, float]]) -> dict[Series, float]:
-    highest: dict[Series, float] = {}
-    for row, value in rows:
-        if row.key.card:
-            series = Series(row.key, GAUGES[row.gauge])
-            highest[series] = max(value, highest.get(series, value))
-    return highest
-
-
-def gauges_of(series: Iterable[Series]) -> list[Gauge]:
-    present = {each.gauge for each in series}
-    return [gauge for gauge in GAUGES.values() if gauge in present]
+    # The times of the impossible samples, which are gaps.
+    impossible: dict[Series, set[float]]
+    # Devices with hours that were not read, and so count as busy.
+    unread: set[DeviceKey]
 
 
 def read_activity(
     client: PrometheusClient, window: Span, peaks: Mapping[Series, float]
 ) -> Activity:
     """`peaks` are each gauge's highest values in the window."""
-    stirred = gauges_of(series for series, peak in peaks.items() if peak > series.gauge.floor)
-    if not stirred:
-        return Activity({}, Spoiled({}, {}, set()))
+    moved = gauges_of(series for series, peak in peaks.items() if peak > series.gauge.floor)
+    if not moved:
+        return Activity({}, {}, set())
     hours = Span(window.start // HOUR * HOUR, window.end // HOUR * HOUR)
     # Steps stop at the last whole hour. The extra second keeps the range from being empty.
     minutes = Span(hours.end - 1, window.end)
     with client.pool() as pool:
-        day_rows = pool.submit(client.instant, queries.peaks("gpu_day", stirred), window.last(DAY))
-        minute_rows = pool.submit(client.instant, queries.peaks("gpu_minutes", stirred), minutes)
-        placed = pool.map(lambda gauge: _last_busy_hours(client, gauge, hours), stirred)
+        day_rows = pool.submit(client.instant, queries.peaks("gpu_day", moved), window.last(DAY))
+        minute_rows = pool.submit(client.instant, queries.peaks("gpu_minutes", moved), minutes)
+        placed = pool.map(lambda gauge: _last_busy_hours(client, gauge, hours), moved)
         until = {series: end for each in placed for series, end in each.items()}
-        day, latest = by_series(day_rows.result()), by_series(minute_rows.result())
+        day, latest = highest_by_series(day_rows.result()), highest_by_series(minute_rows.result())
 
     until |= {series: window.end for series, v in latest.items() if series.gauge.is_active(v)}
-    spoiled = _spoiled_spans(client, hours, peaks, latest, minutes)
-    found = read_spoiled(client, spoiled, _worked_since(until, window.end - DAY + HOUR), until)
-    for series, time in found.active_until.items():
-        until[series] = max(time, until.get(series, time))
+    found = Activity(until, defaultdict(set), set())
+    hidden = _impossible_spans(client, hours, peaks, latest, minutes)
+    _read_raw_samples(client, hidden, window.end, found)
     for series, peak in peaks.items():
         settled = _settle(series.gauge, until.get(series), peak, day.get(series), window.end)
-        is_unexplained = peak > series.gauge.ceiling and series not in spoiled
+        is_unexplained = peak > series.gauge.ceiling and series not in hidden
         if is_unexplained or settled is not None:
             until[series] = window.end if settled is None or is_unexplained else settled
-    return Activity(until, found)
+    return found
 
 
 def _settle(
@@ -80,23 +87,86 @@ def _last_busy_hours(client: PrometheusClient, gauge: Gauge, hours: Span) -> dic
     return {Series(row.key, gauge): end for row, end in rows}
 
 
-def _worked_since(until: Mapping[Series, float], time: float) -> set[Key]:
-    return {each.key for each, end in until.items() if end > time and each.gauge.signal != "memory"}
-
-
-def _spoiled_spans(
+def _impossible_spans(
     client: PrometheusClient,
     hours: Span,
     peaks: Mapping[Series, float],
     latest: Mapping[Series, float],
     minutes: Span,
-) -> dict[Series, Sequence[Span]]:
+) -> dict[Series, list[Span]]:
     gauges = gauges_of(series for series, peak in peaks.items() if peak > series.gauge.ceiling)
     spans: dict[Series, list[Span]] = {}
     if gauges and hours.seconds:
-        for row, points in client.range(queries.spoiled_hours(gauges), hours, HOUR):
+        for row, points in client.range(queries.impossible_hours(gauges), hours, HOUR):
             spans[Series(row.key, GAUGES[row.gauge])] = [Span(end - HOUR, end) for end, _ in points]
     for series, value in latest.items():
         if value > series.gauge.ceiling:
             spans.setdefault(series, []).append(minutes)
-    return dict(spans)
+    return spans
+
+
+def _read_raw_samples(
+    client: PrometheusClient, spans: Mapping[Series, Sequence[Span]], now: float, found: Activity
+) -> None:
+    """Add to `found` what those spans hide. One that is not read counts as work."""
+    # These worked in the last day, so their hours are not worth reading.
+    busy = {
+        series.key
+        for series, end in found.until.items()
+        if end > now - DAY + HOUR and series.gauge.signal != "memory"
+    }
+    wanted = [
+        (series, span)
+        for series, its in spans.items()
+        for span in its
+        if span.end > found.until.get(series, 0.0)
+    ]
+    unread = [each for each in wanted if each[0].key in busy]
+    hours_left: float = MOST_HOURS
+    for batch in _batches([each for each in wanted if each[0].key not in busy]):
+        whole = Span(min(span.start for _, span in batch), max(span.end for _, span in batch))
+        hours = len({series for series, _ in batch}) * whole.seconds / HOUR
+        if hours > hours_left:
+            unread += batch
+        else:
+            hours_left -= hours
+            unread += _read_batch(client, batch, whole, found)
+    for series, span in unread:
+        _raise_to(found.until, series, span.end)
+    found.unread.update(series.key for series, _ in unread if series.key not in busy)
+
+
+def _batches(wanted: _Batch) -> list[_Batch]:
+    """One for each gauge and stretch of time, newest first, as narrow as the limit allows."""
+    width = HOUR
+    while True:
+        batches: dict[tuple[float, Gauge], _Batch] = defaultdict(list)
+        for series, span in wanted:
+            batches[span.end // width, series.gauge].append((series, span))
+        if len(batches) <= _MOST_QUERIES:
+            return [batches[key] for key in sorted(batches, reverse=True)]
+        width *= 2
+
+
+def _read_batch(client: PrometheusClient, batch: _Batch, whole: Span, found: Activity) -> _Batch:
+    """Add what the samples show to `found`, and return what they leave unexplained."""
+    gauge = batch[0][0].gauge
+    matcher = queries.cards_matcher(gauge.vendor, (series.key.card for series, _ in batch))
+    # The extra second takes in a sample on the very edge of the first hour.
+    span = Span(whole.start - 1, whole.end)
+    for row, points in client.samples(queries.raw_samples(gauge), span, [matcher]):
+        series = Series(row.key, gauge)
+        for time, value in points:
+            if gauge.is_active(value):
+                _raise_to(found.until, series, time)
+            elif value > gauge.ceiling:
+                found.impossible[series].add(time)
+    return [
+        (series, span)
+        for series, span in batch
+        if not any(span.start <= time <= span.end for time in found.impossible[series])
+    ]
+
+
+def _raise_to(times: dict[Series, float], series: Series, time: float) -> None:
+    times[series] = max(time, times.get(series, time))

@@ -9,8 +9,12 @@ from typing import Final
 from tonnage.gpu.signals import DAY, HOUR
 from tonnage.model.gpu_facts import Stretch
 from tonnage.sources.gpu import queries
-from tonnage.sources.gpu.gauges import GAUGES, Gauge, Key
-from tonnage.sources.gpu.spoiled import Series
+from tonnage.sources.gpu.queries import (
+    GAUGES,
+    DeviceKey,
+    Gauge,
+    Series,
+)
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.promql import Span
 
@@ -47,13 +51,13 @@ def read_counts(
 def stretches(
     counts: Mapping[Series, Counts],
     impossible: Mapping[Series, set[float]],
-    jobs: Mapping[Key, str],
-) -> dict[Key, list[Stretch]]:
+    jobs: Mapping[DeviceKey, str],
+) -> dict[DeviceKey, list[Stretch]]:
     """A device should be sampled as often as in its own best hours, and as its job's others are."""
-    by_device: dict[Key, Counts] = defaultdict(dict)
-    rates: dict[Key, float] = defaultdict(float)
+    by_device: dict[DeviceKey, Counts] = defaultdict(dict)
+    rates: dict[DeviceKey, float] = defaultdict(float)
     for series, counted in counts.items():
-        if (series.gauge.signal == "engine") == (series.key.instance is not None):
+        if series.is_main:
             rates[series.key] = max(rates[series.key], _best_rate(counted))
             merged, gaps = by_device[series.key], impossible.get(series, ())
             for span, count in counted.items():

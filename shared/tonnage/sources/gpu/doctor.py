@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Final
 
-from tonnage.gpu.signals import DAY, HOUR, is_measured, missing_signals
+from tonnage.gpu.signals import DAY, HOUR, is_measured, missing_signals, working_parts
 from tonnage.gpu.survey import MIG, NO_HOLDER, NO_SERIES
 from tonnage.gpu.verdicts import LEAST_COVERAGE
 from tonnage.model.errors import SourceError, TransientError
@@ -12,17 +12,20 @@ from tonnage.model.gpu_facts import Device, Machine, Reading
 from tonnage.model.notices import Check, listed
 from tonnage.model.units import GPU_SCAN_WINDOW, parse_window
 from tonnage.sources.gpu import queries
-from tonnage.sources.gpu.activity import by_series
-from tonnage.sources.gpu.autoscalers import NODE_POOLS, STATUS
-from tonnage.sources.gpu.budgets import BUDGETS
-from tonnage.sources.gpu.devices import refuse_several_clusters
+from tonnage.sources.gpu.devices import read_inventory
 from tonnage.sources.gpu.dra import CLAIMS, SLICES
-from tonnage.sources.gpu.facts import NAMESPACES, PODS, has_gpus, read_machines
-from tonnage.sources.gpu.gauges import GAUGES, Described, Key
-from tonnage.sources.gpu.optional import OptionalReads
-from tonnage.sources.kubernetes.client import KubeClient
+from tonnage.sources.gpu.facts import has_gpus, read_machines
+from tonnage.sources.gpu.queries import (
+    GAUGES,
+    DescribedRow,
+    DeviceKey,
+    highest_by_series,
+)
+from tonnage.sources.kubernetes.autoscalers import AUTOSCALER_STATUS, NODE_POOLS
+from tonnage.sources.kubernetes.client import BestEffortReader, KubeClient
 from tonnage.sources.kubernetes.config import KubeApiMissingError, KubeForbiddenError
-from tonnage.sources.kubernetes.objects import Part
+from tonnage.sources.kubernetes.disruption_budgets import DISRUPTION_BUDGETS
+from tonnage.sources.kubernetes.objects import NAMESPACES, PODS, Part
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.promql import Span
 
@@ -36,7 +39,7 @@ _OWNERS: Final = [
     )
     for resource in resources
 ]
-_LISTS: Final = [NAMESPACES, BUDGETS[0], CLAIMS[0], SLICES[0], NODE_POOLS[0]]
+_LISTS: Final = [NAMESPACES, DISRUPTION_BUDGETS[0], CLAIMS[0], SLICES[0], NODE_POOLS[0]]
 _NOTHING: Final = {"fieldSelector": "metadata.name=tonnage-doctor"}
 # A scan's default window, less the gaps that it tolerates.
 _DAYS_NEEDED: Final = (parse_window(GPU_SCAN_WINDOW) * LEAST_COVERAGE).days
@@ -65,11 +68,11 @@ def diagnose(
 
 
 def _check_kubernetes(kube: KubeClient, now: float, checks: list[Check]) -> list[Machine]:
-    machines = list(filter(has_gpus, read_machines(OptionalReads(kube), now)))
+    machines = list(filter(has_gpus, read_machines(BestEffortReader(kube), now)))
     kube.list(PODS, Part, params=_NOTHING)
     checks.append(Check("Kubernetes API", "ok", f"{len(machines)} nodes have GPUs"))
     forbidden = []
-    for path in (*_LISTS, STATUS, *_OWNERS):
+    for path in (*_LISTS, AUTOSCALER_STATUS, *_OWNERS):
         try:
             if path in _LISTS:
                 kube.list(path, Part, params=_NOTHING)
@@ -90,10 +93,8 @@ def _check_kubernetes(kube: KubeClient, now: float, checks: list[Check]) -> list
 def _check_metrics(
     client: PrometheusClient, hour: Span, machines: Sequence[Machine]
 ) -> Iterator[Check]:
-    rows = client.instant(queries.inventory(GAUGES.values()), hour)
-    refuse_several_clusters([row for row, _ in rows])
-    devices: dict[Key, Device] = {}
-    for key, gauge in by_series(rows):
+    devices: dict[DeviceKey, Device] = {}
+    for key, gauge in highest_by_series(read_inventory(client, hour)):
         device = Device(card=key.card, instance=key.instance, vendor=gauge.vendor)
         devices.setdefault(key, device).readings[gauge.signal] = Reading(current=True)
     if not devices:
@@ -118,8 +119,7 @@ def _check_metrics(
 
 
 def _check_devices(devices: Sequence[Device]) -> Check:
-    divided = {device.card for device in devices if device.instance is not None}
-    parts = [each for each in devices if each.instance is not None or each.card not in divided]
+    parts = working_parts(devices)
     blind = [device for device in parts if not is_measured(device)]
     if not blind:
         return Check("GPU metrics", "ok", f"{len(parts)} devices report utilisation")
@@ -139,7 +139,7 @@ def _check_gauges(devices: Sequence[Device]) -> Check:
     return Check("GPU gauges", "warning", detail, "Add them to the exporter's counters.")
 
 
-def _check_holders(rows: Sequence[Described]) -> Check:
+def _check_holders(rows: Sequence[DescribedRow]) -> Check:
     pods = {row.exported_pod or row.pod for row in rows} - {""}
     # Behind a ServiceMonitor every series has a `pod`, which is the exporter's.
     if any("exporter" not in pod for pod in pods):

@@ -8,7 +8,7 @@ from msgspec import field
 
 from tonnage.model.accelerators import DRA_CLASSES, DRA_DRIVERS
 from tonnage.model.gpu_facts import ClaimedDevice
-from tonnage.sources.gpu.optional import OptionalReads
+from tonnage.sources.kubernetes.client import BestEffortReader
 from tonnage.sources.kubernetes.objects import Object, Part, PodObject
 
 _VERSIONS: Final = ("v1", "v1beta2", "v1beta1")
@@ -76,10 +76,10 @@ class _Slice(Part):
 
 
 class Claims:
-    def __init__(self, reads: OptionalReads, pods: Sequence[PodObject]) -> None:
+    def __init__(self, reader: BestEffortReader, pods: Sequence[PodObject]) -> None:
         loss = "Pods with DRA claims, and their nodes, were not judged"
         is_used = any(pod.spec.resource_claims for pod in pods)
-        claims = reads.items(CLAIMS, _Claim, loss) if is_used else []
+        claims = reader.items(CLAIMS, _Claim, loss) if is_used else []
         self._is_readable = claims is not None
         self._held: dict[tuple[str, str], list[tuple[str, ClaimedDevice]]] = defaultdict(list)
         self._waiting: set[tuple[str, str]] = set()
@@ -113,11 +113,11 @@ class Claims:
         return "pending" if names & self._waiting else None
 
 
-def read_offered(reads: OptionalReads) -> dict[str, list[ClaimedDevice]]:
+def read_offered(reader: BestEffortReader) -> dict[str, list[ClaimedDevice]]:
     """The GPUs that drivers publish, by node."""
     offered: dict[str, list[ClaimedDevice]] = defaultdict(list)
     loss = "GPUs that only a DRA driver offers may be missing from the census"
-    for spec in (each.spec for each in reads.items(SLICES, _Slice, loss) or ()):
+    for spec in (each.spec for each in reader.items(SLICES, _Slice, loss) or ()):
         if spec.driver in DRA_DRIVERS and spec.node_name:
             offered[spec.node_name] += [
                 ClaimedDevice(spec.driver, spec.pool.name, each.name) for each in spec.devices or ()

@@ -1,32 +1,58 @@
-"""Reads all that a scan needs. Nothing is judged here, so a server can judge it later."""
+"""Reads all that a scan needs. No verdict is kept, so a server can judge the facts later.
 
-from collections.abc import Callable, Sequence
+Of nodes, pods and owners, no label or annotation is kept that the rules do not read.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Final
+from math import ceil
+from typing import Final, Literal
 
+from msgspec.structs import replace
+
+from tonnage.gpu import scale_down
 from tonnage.gpu.hardware import holds_gpus, hosts_of
+from tonnage.gpu.remedies import OWNER_KEYS, POOL_LABELS
 from tonnage.gpu.scale_down import KARPENTER_POOL
 from tonnage.gpu.survey import period_of, survey
-from tonnage.model.accelerators import COUNT_LABEL
-from tonnage.model.gpu_facts import GpuFacts, Machine, Pod
+from tonnage.model.accelerators import COUNT_LABEL, accelerator_of, is_hardware_label
+from tonnage.model.gpu_facts import (
+    ClaimedDevice,
+    ContainerFacts,
+    GpuFacts,
+    Machine,
+    Owner,
+    Pod,
+    Run,
+)
 from tonnage.pricing.catalog import with_shape
-from tonnage.sources.gpu.autoscalers import read_frozen_pools, read_minimums
-from tonnage.sources.gpu.budgets import Budgets
-from tonnage.sources.gpu.devices import read_devices
+from tonnage.sources.gpu.devices import HOSTNAME_LABEL, read_devices
 from tonnage.sources.gpu.dra import Claims, read_offered
-from tonnage.sources.gpu.lineage import Lineage
-from tonnage.sources.gpu.optional import OptionalReads
-from tonnage.sources.gpu.records import gpu_requests, machine_of, owner_of, pod_of
-from tonnage.sources.kubernetes.client import KubeClient
+from tonnage.sources.kubernetes.autoscalers import read_frozen_pools, read_minimums
+from tonnage.sources.kubernetes.client import BestEffortReader, KubeClient
+from tonnage.sources.kubernetes.disruption_budgets import DisruptionBudgets
 from tonnage.sources.kubernetes.node_labels import node_from_labels
-from tonnage.sources.kubernetes.objects import NodeObject, Object, PodObject
+from tonnage.sources.kubernetes.objects import (
+    NAMESPACES,
+    NODES,
+    PODS,
+    Container,
+    ContainerStatus,
+    NodeObject,
+    Object,
+    PodObject,
+    PodSpec,
+    Quantities,
+    StateDetail,
+    amount_of,
+)
+from tonnage.sources.kubernetes.owners import Link, Owners
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.promql import Span
 
-NODES: Final = "/api/v1/nodes"
-PODS: Final = "/api/v1/pods"
-NAMESPACES: Final = "/api/v1/namespaces"
 _FINISHED: Final = ("Succeeded", "Failed")
+_NODE_LABELS: Final = (HOSTNAME_LABEL, *POOL_LABELS)
+_LONGEST_REASON: Final = 300
 
 
 def read_facts(
@@ -39,19 +65,19 @@ def read_facts(
 ) -> GpuFacts:
     """Kubernetes is read as it is now; `at` ends the window of metrics."""
     say = progress or (lambda _: None)
-    reads = OptionalReads(kube)
+    reader = BestEffortReader(kube)
     seconds = window.total_seconds()
     facts = GpuFacts(at=at, window_seconds=seconds, machines=[], pods=[], devices=[])
     say("Reading nodes and pods")
-    pods = _read_cluster(reads, facts)
+    pods = _read_cluster(reader, facts)
     if facts.machines:
         say(f"Reading the GPU metrics of {len(facts.machines):,} nodes")
         span = Span(*period_of(facts))
-        readout = read_devices(prometheus, span, facts.machines, facts.pods)
-        facts.devices, facts.activity_steps, facts.warnings = readout
+        found = read_devices(prometheus, span, facts.machines, facts.pods)
+        facts.devices, facts.activity_steps, facts.warnings = found
         say("Reading owners")
-        _complete(reads, facts, pods)
-    facts.warnings += [*reads.warnings, *prometheus.warnings]
+        _add_cards_and_owners(reader, facts, pods)
+    facts.warnings += [*reader.warnings, *prometheus.warnings]
     return facts
 
 
@@ -63,60 +89,171 @@ def has_gpus(machine: Machine) -> bool:
     return bool(advertised or is_counted or node.gpus or machine.node.gpu_model)
 
 
-def read_machines(reads: OptionalReads, now: float) -> list[Machine]:
+def read_machines(reader: BestEffortReader, now: float) -> list[Machine]:
     """Every node, with GPUs or without."""
-    sources = reads.kube.list(NODES, NodeObject)
-    offered = read_offered(reads)
-    machines = []
-    for source in sources:
-        name = source.metadata.name
-        node = node_from_labels(name, source.metadata.labels, source.spec.provider_id)
-        machines.append(machine_of(source, node, offered.get(name, []), now))
-    return machines
+    sources = reader.kube.list(NODES, NodeObject)
+    offered = read_offered(reader)
+    return [_machine(each, offered.get(each.metadata.name, []), now) for each in sources]
 
 
-def _read_cluster(reads: OptionalReads, facts: GpuFacts) -> list[PodObject]:
+def _read_cluster(reader: BestEffortReader, facts: GpuFacts) -> list[PodObject]:
     """Add the machines, their pods and what keeps them. Returns every unfinished pod."""
     now = facts.at.timestamp()
-    machines = read_machines(reads, now)
+    machines = read_machines(reader, now)
     unfinished = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in _FINISHED)}
-    sources = reads.kube.list(PODS, PodObject, params=unfinished)
+    sources = reader.kube.list(PODS, PodObject, params=unfinished)
     sources = [each for each in sources if each.status.phase not in _FINISHED]
-    claims, budgets = Claims(reads, sources), Budgets(reads)
+    claims, budgets = Claims(reader, sources), DisruptionBudgets(reader)
 
     names = {machine.node.name for machine in machines if has_gpus(machine)}
     pods = [
-        pod_of(each, claims, budgets, now)
+        _pod(each, claims, budgets, now)
         for each in sources
-        if each.spec.node_name in names or each.spec.resource_claims or gpu_requests(each.spec)
+        if each.spec.node_name in names or each.spec.resource_claims or _gpu_requests(each.spec)
     ]
     names.update(pod.node for pod in pods if pod.node and holds_gpus(pod))
     facts.machines = [machine for machine in machines if machine.node.name in names]
     facts.pods = [pod for pod in pods if pod.node in names or pod.node is None]
     if facts.machines:
         all_nodes = [machine.node for machine in machines]
-        facts.pool_minimums, minimums_known = read_minimums(reads, all_nodes, facts.nodes)
+        facts.pool_minimums, minimums_known = read_minimums(reader, all_nodes, facts.nodes)
         uses_karpenter = any(KARPENTER_POOL in each.labels for each in facts.machines)
-        frozen = read_frozen_pools(reads) if uses_karpenter else []
+        frozen = read_frozen_pools(reader) if uses_karpenter else []
         facts.frozen_pools = frozen or []
         facts.scale_down_known = minimums_known and budgets.are_known and frozen is not None
     return sources
 
 
-def _complete(reads: OptionalReads, facts: GpuFacts, sources: Sequence[PodObject]) -> None:
+def _add_cards_and_owners(
+    reader: BestEffortReader, facts: GpuFacts, sources: Sequence[PodObject]
+) -> None:
     """Add what depends on the metrics: each node's cards, and the owners of pods that matter."""
     suspects: list[Pod] = []
     for host in hosts_of(facts):
         claims = survey(host, period_of(facts)).claims
         suspects += [claim.holding.pod for claim in claims if claim.holding]
         host.machine.node.gpus, host.machine.node.gpu_model = host.cards, host.model
-    lineage = Lineage(reads, sources)
+    owners = Owners(reader, sources)
     for pod in suspects:
-        lineage.resolve(pod)
+        chain = owners.chain(pod.namespace, pod.name)
+        pod.chain, pod.replicas = list(map(_owner, chain)), owners.replicas(chain)
     if wanted := {pod.namespace for pod in suspects}:
-        found = reads.items([NAMESPACES], Object, "Owners named on namespaces are not shown") or ()
+        found = reader.items([NAMESPACES], Object, "Owners named on namespaces are not shown") or ()
         facts.namespaces = {
-            each.metadata.name: owner_of("Namespace", "", each.metadata)
+            each.metadata.name: _owner(Link("Namespace", "", each.metadata))
             for each in found
             if each.metadata.name in wanted
         }
+
+
+def _machine(source: NodeObject, offered: list[ClaimedDevice], now: float) -> Machine:
+    metadata, capacity = source.metadata, source.status.capacity
+    node = node_from_labels(metadata.name, metadata.labels, source.spec.provider_id)
+    cpu, memory = (amount_of(capacity[k]) if k in capacity else None for k in ("cpu", "memory"))
+    labels = metadata.labels.items()
+    return Machine(
+        node=replace(node, cpu=cpu, memory_bytes=memory, labels={}),
+        created=_seconds(metadata.creation_timestamp) or now,
+        capacity=_gpu_counts(capacity),
+        allocatable=_gpu_counts(source.status.allocatable),
+        labels={k: v for k, v in labels if is_hardware_label(k) or k in _NODE_LABELS},
+        annotations=_only(metadata.annotations, scale_down.ANNOTATIONS),
+        offered=offered,
+    )
+
+
+def _pod(source: PodObject, claims: Claims, budgets: DisruptionBudgets, now: float) -> Pod:
+    metadata, status, node = source.metadata, source.status, source.spec.node_name or None
+    conditions = {each.type: each for each in status.conditions}
+    scheduled, ready = conditions.get("PodScheduled"), conditions.get("Ready")
+    bound = scheduled.last_transition_time if scheduled and node else None
+    why = (scheduled.message or scheduled.reason or "") if scheduled and not node else ""
+    chain = [Link("Pod", "", metadata), *map(Link.unread, filter(None, [metadata.controller]))]
+    pod = Pod(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        node=node,
+        phase=status.phase,
+        started=_seconds(status.start_time or bound or metadata.creation_timestamp) or now,
+        deleting=metadata.deletion_timestamp is not None,
+        unscheduled_reason=why[:_LONGEST_REASON] or None,
+        requests=_gpu_requests(source.spec),
+        claimed=claims.held_by(source),
+        open_claim=claims.open_for(source),
+        chain=list(map(_owner, chain)),
+        exhausted_budgets=budgets.exhausted_for(metadata),
+    )
+    if pod.requests or pod.claimed:
+        pod.containers = _containers(source)
+        if ready and ready.status != "True":
+            pod.not_ready_since = _seconds(ready.last_transition_time)
+    return pod
+
+
+def _owner(link: Link) -> Owner:
+    return Owner(
+        kind=link.kind,
+        name=link.metadata.name,
+        group=link.group,
+        known=link.is_read,
+        labels=_only(link.metadata.labels, OWNER_KEYS),
+        annotations=_only(link.metadata.annotations, (*OWNER_KEYS, *scale_down.ANNOTATIONS)),
+    )
+
+
+def _gpu_counts(quantities: Quantities) -> dict[str, int]:
+    counts = {name: ceil(amount_of(n)) for name, n in quantities.items() if accelerator_of(name)}
+    return {name: count for name, count in counts.items() if count > 0}
+
+
+def _gpu_requests(spec: PodSpec) -> dict[str, int]:
+    return {name: round(count) for name, count in spec.held(_asked).items()}
+
+
+def _asked(container: Container) -> dict[str, int]:
+    return _gpu_counts(container.resources.requests | container.resources.limits)
+
+
+def _containers(source: PodObject) -> list[ContainerFacts]:
+    status = source.status
+    statuses = {s.name: s for s in (*status.init_container_statuses, *status.container_statuses)}
+    roles: Sequence[tuple[Container, Literal["app", "init", "sidecar"]]] = [
+        *((each, "sidecar" if each.is_sidecar else "init") for each in source.spec.init_containers),
+        *((each, "app") for each in source.spec.containers),
+    ]
+    # A running pod whose kubelet has not reported a container is not known to be waiting.
+    unreported: Literal["waiting", "running"] = (
+        "waiting" if status.phase == "Pending" else "running"
+    )
+    found = []
+    for container, role in roles:
+        uses_gpu = bool(_asked(container) or container.resources.claims)
+        facts = ContainerFacts(name=container.name, role=role, uses_gpu=uses_gpu, state=unreported)
+        found.append(_with_status(facts, statuses.get(container.name, ContainerStatus())))
+    return found
+
+
+def _with_status(facts: ContainerFacts, status: ContainerStatus) -> ContainerFacts:
+    state = status.state
+    if state.terminated:
+        facts.state = "failed" if state.terminated.exit_code else "succeeded"
+    elif state.running or state.waiting:
+        facts.state = "running" if state.running else "waiting"
+    detail = state.terminated or state.waiting
+    facts.reason, facts.restarts = detail.reason if detail else None, status.restart_count
+    facts.run = _run(state.terminated or state.running)
+    facts.previous_run = _run(status.last_state.terminated)
+    return facts
+
+
+def _run(detail: StateDetail | None) -> Run | None:
+    return Run(_seconds(detail.started_at), _seconds(detail.finished_at)) if detail else None
+
+
+def _seconds(time: datetime | None) -> float | None:
+    """A container that never started has the epoch for its start."""
+    return time.timestamp() if time and time.year > 1970 else None
+
+
+def _only(values: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
+    return {key: values[key] for key in keys if key in values}

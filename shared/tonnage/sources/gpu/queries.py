@@ -1,37 +1,148 @@
-"""The scan's PromQL. Activity is always a maximum over raw samples: work falls between steps."""
+"""The exporters' gauges, the labels that identify a device, and the PromQL that reads them.
+
+Activity is always a maximum over raw samples, since work falls between steps.
+"""
 
 from collections.abc import Callable, Iterable
 from math import inf
-from typing import Final
+from typing import Final, NamedTuple
 
-from tonnage.model.gpu_facts import Vendor
-from tonnage.sources.gpu.gauges import (
-    HOLDER_LABELS,
-    IDENTITY,
-    PLACE_LABELS,
-    POWER,
-    Described,
-    Gauge,
-    Row,
-)
+from msgspec import Struct, field
+
+from tonnage.gpu.signals import MEMORY_IN_USE_MIB, main_signal
+from tonnage.model.gpu_facts import Signal, Vendor
 from tonnage.sources.prometheus.labels import CLUSTER_LABELS
-from tonnage.sources.prometheus.promql import Query, Scope, duration, lookback
+from tonnage.sources.prometheus.promql import Query, Scope, duration, lookback, one_of
 
-Expression = Callable[[Scope, Gauge], str]
 
+class Gauge(NamedTuple):
+    """A value above `floor` is activity, and one above `ceiling` is impossible."""
+
+    metric: str
+    vendor: Vendor
+    signal: Signal
+    floor: float = 0
+    ceiling: float = 100
+
+    def is_active(self, value: float) -> bool:
+        return self.floor < value <= self.ceiling
+
+
+_AMD_PREFIXES: Final = ("", "amd_")
+GAUGES: Final = {
+    gauge.metric: gauge
+    for gauge in (
+        Gauge("DCGM_FI_DEV_GPU_UTIL", "nvidia", "compute"),
+        Gauge("DCGM_FI_DEV_ENC_UTIL", "nvidia", "encoder"),
+        Gauge("DCGM_FI_DEV_DEC_UTIL", "nvidia", "decoder"),
+        Gauge("DCGM_FI_DEV_MEM_COPY_UTIL", "nvidia", "memory_copy"),
+        # A ratio, which can pass 1 by a rounding error: only far beyond that is it no work.
+        Gauge("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "nvidia", "engine"),
+        Gauge("DCGM_FI_DEV_FB_USED", "nvidia", "memory", MEMORY_IN_USE_MIB, inf),
+        *(Gauge(f"{prefix}gpu_gfx_activity", "amd", "compute") for prefix in _AMD_PREFIXES),
+        *(Gauge(f"{prefix}gpu_umc_activity", "amd", "memory_copy") for prefix in _AMD_PREFIXES),
+        *(
+            Gauge(f"{prefix}gpu_used_vram", "amd", "memory", MEMORY_IN_USE_MIB, inf)
+            for prefix in _AMD_PREFIXES
+        ),
+    )
+}
+_POWER: Final[dict[str, Vendor]] = {
+    "DCGM_FI_DEV_POWER_USAGE": "nvidia",
+    **{f"{prefix}gpu_power_usage": "amd" for prefix in _AMD_PREFIXES},
+}
+_IDENTITY: Final[dict[Vendor, str]] = {"nvidia": "UUID, GPU_I_ID", "amd": "hostname, gpu_id"}
+_PLACE_LABELS: Final = "Hostname, hostname, node, exported_node, kubernetes_node"
+_HOLDER_LABELS: Final = "pod, namespace, exported_pod, exported_namespace"
 _BY_DEVICE: Final = ("UUID", "hostname")
-_DESCRIPTION: Final = f"modelName, card_model, card_series, GPU_I_PROFILE, job, {PLACE_LABELS}"
+_DESCRIPTION: Final = f"modelName, card_model, card_series, GPU_I_PROFILE, job, {_PLACE_LABELS}"
 # Replicas count once and an exporter's restart loses at most half of this.
 _COUNTING_SECONDS: Final = 600
 
 
-def _each(gauges: Iterable[Gauge], expression: Expression, *labels: str) -> Callable[[Scope], str]:
+class DeviceKey(NamedTuple):
+    """A card, and a MIG instance of it if any."""
+
+    card: str
+    instance: str | None
+
+
+class Series(NamedTuple):
+    """One gauge of one device."""
+
+    key: DeviceKey
+    gauge: Gauge
+
+    @property
+    def is_main(self) -> bool:
+        return self.gauge.signal == main_signal(self.key.instance)
+
+
+class Row(Struct, frozen=True, gc=False):
+    """The labels of one series of an answer. `gauge` is the metric that it came from."""
+
+    gauge: str = ""
+    uuid: str = field(default="", name="UUID")
+    instance_id: str = field(default="", name="GPU_I_ID")
+    hostname: str = ""
+    gpu_id: str = ""
+
+    @property
+    def key(self) -> DeviceKey:
+        """`card` is empty for a series that does not say which device it is of."""
+        amd_card = f"{self.hostname}/{self.gpu_id}" if self.hostname and self.gpu_id else ""
+        return DeviceKey(self.uuid or amd_card, self.instance_id or None)
+
+
+class DescribedRow(Row, frozen=True, gc=False):
+    """With what the device is, where it is and who holds it."""
+
+    model: str = field(default="", name="modelName")
+    card_model: str = ""
+    card_series: str = ""
+    profile: str = field(default="", name="GPU_I_PROFILE")
+    host: str = field(default="", name="Hostname")
+    node: str = ""
+    exported_node: str = ""
+    kubernetes_node: str = ""
+    job: str = ""
+    cluster: str = ""
+    cluster_name: str = ""
+    k8s_cluster_name: str = ""
+    pod: str = ""
+    namespace: str = ""
+    exported_pod: str = ""
+    exported_namespace: str = ""
+
+    @property
+    def holder(self) -> str:
+        """For a free GPU behind a ServiceMonitor, this is the exporter's own pod."""
+        return f"{self.exported_namespace or self.namespace}/{self.exported_pod or self.pod}"
+
+
+def highest_by_series(rows: Iterable[tuple[Row, float]]) -> dict[Series, float]:
+    highest: dict[Series, float] = {}
+    for row, value in rows:
+        if row.key.card:
+            series = Series(row.key, GAUGES[row.gauge])
+            highest[series] = max(value, highest.get(series, value))
+    return highest
+
+
+def gauges_of(series: Iterable[Series]) -> list[Gauge]:
+    present = {each.gauge for each in series}
+    return [gauge for gauge in GAUGES.values() if gauge in present]
+
+
+def _each(
+    gauges: Iterable[Gauge], expression: Callable[[Scope, Gauge], str], *labels: str
+) -> Callable[[Scope], str]:
     """One row for each gauge of each device. Google's service takes no regex on `__name__`."""
     chosen = list(gauges)
 
     def text(scope: Scope) -> str:
         return "\nor ".join(
-            f"label_replace(max by ({_names(IDENTITY[gauge.vendor], *labels)}) (\n"
+            f"label_replace(max by ({_names(_IDENTITY[gauge.vendor], *labels)}) (\n"
             f"  {expression(scope, gauge)}\n"
             f'), "gauge", "{gauge.metric}", "", "")'
             for gauge in chosen
@@ -58,10 +169,10 @@ def _possible(gauge: Gauge) -> str:
     return "" if gauge.ceiling == inf else f" <= {gauge.ceiling:g}"
 
 
-def inventory(gauges: Iterable[Gauge]) -> Query[Described]:
+def inventory(gauges: Iterable[Gauge]) -> Query[DescribedRow]:
     """Every device, with the peak of each gauge."""
     text = _each(gauges, _highest, _DESCRIPTION, *CLUSTER_LABELS)
-    return Query("gpu_inventory", Described, text, _BY_DEVICE, max)
+    return Query("gpu_inventory", DescribedRow, text, _BY_DEVICE, max)
 
 
 def peaks(name: str, gauges: Iterable[Gauge]) -> Query[Row]:
@@ -77,15 +188,15 @@ def reporting(gauges: Iterable[Gauge]) -> Query[Row]:
     return Query("gpu_reporting", Row, _each(gauges, lowest), _BY_DEVICE, max)
 
 
-def holders(gauges: Iterable[Gauge]) -> Query[Described]:
+def holders(gauges: Iterable[Gauge]) -> Query[DescribedRow]:
     chosen = list(gauges)
 
     def text(scope: Scope) -> str:
-        labels = _names(*IDENTITY.values(), _DESCRIPTION, HOLDER_LABELS)
+        labels = _names(*_IDENTITY.values(), _DESCRIPTION, _HOLDER_LABELS)
         seen = "\n  or ".join(_over("count", scope, gauge) for gauge in chosen)
         return f"max by ({labels}) (\n  {seen}\n)"
 
-    return Query("gpu_holders", Described, text, _BY_DEVICE, max)
+    return Query("gpu_holders", DescribedRow, text, _BY_DEVICE, max)
 
 
 def last_busy_hour(gauge: Gauge) -> Query[Row]:
@@ -95,14 +206,14 @@ def last_busy_hour(gauge: Gauge) -> Query[Row]:
         busy = f"{_over('max', scope, gauge, 3600)} > {gauge.floor:g}{_possible(gauge)}"
         return (
             "max_over_time((\n"
-            f"  max by ({IDENTITY[gauge.vendor]}) ({busy}) * 0 + time()\n"
+            f"  max by ({_IDENTITY[gauge.vendor]}) ({busy}) * 0 + time()\n"
             f")[{duration(scope.span.seconds)}:1h])"
         )
 
     return Query(f"gpu_last_busy_hour {gauge.metric}", Row, text, _BY_DEVICE, max)
 
 
-def spoiled_hours(gauges: Iterable[Gauge]) -> Query[Row]:
+def impossible_hours(gauges: Iterable[Gauge]) -> Query[Row]:
     """By the hour: those whose highest sample is impossible, and so hides the others."""
 
     def impossible(scope: Scope, gauge: Gauge) -> str:
@@ -118,6 +229,13 @@ def raw_samples(gauge: Gauge) -> Query[Row]:
     return Query(f"gpu_raw_samples {gauge.metric}", Row, text)
 
 
+def cards_matcher(vendor: Vendor, cards: Iterable[str]) -> str:
+    """AMD's cards have no name of their own, so this takes in the others on their hosts."""
+    if vendor == "nvidia":
+        return one_of("UUID", cards)
+    return one_of("hostname", (card.rpartition("/")[0] for card in cards))
+
+
 def sample_counts(gauges: Iterable[Gauge], step: float) -> Query[Row]:
     """By step: how many samples there were, leaving out stretches with NaN or a negative one."""
     chosen = list(gauges)
@@ -127,7 +245,7 @@ def sample_counts(gauges: Iterable[Gauge], step: float) -> Query[Row]:
         matchers = ['GPU_I_ID!=""'] if gauge.signal == "engine" else []
         samples = f"{scope.metric(gauge.metric, *matchers)}[{lookback(_COUNTING_SECONDS)}]"
         return (
-            f"sum_over_time((max by ({IDENTITY[gauge.vendor]}) (\n"
+            f"sum_over_time((max by ({_IDENTITY[gauge.vendor]}) (\n"
             f"    count_over_time({samples}) and sum_over_time({samples}) >= 0\n"
             f"  ))[{duration(step - 1)}:{duration(_COUNTING_SECONDS)}])"
         )
@@ -144,7 +262,7 @@ def activity(gauges: Iterable[Gauge], step: float) -> Query[Row]:
         return f"ceil(({highest}) * 100)" if gauge.signal == "engine" else highest
 
     def text(scope: Scope) -> str:
-        return f"max by ({_names(*IDENTITY.values())}) (\n{_each(chosen, percent)(scope)}\n)"
+        return f"max by ({_names(*_IDENTITY.values())}) (\n{_each(chosen, percent)(scope)}\n)"
 
     return Query("gpu_activity", Row, text, _BY_DEVICE)
 
@@ -156,14 +274,14 @@ def _mean_power(scope: Scope) -> str:
     """
 
     def mean(metric: str, vendor: Vendor) -> str:
-        by, samples = f"by ({IDENTITY[vendor]})", scope.metric(metric)
+        by, samples = f"by ({_IDENTITY[vendor]})", scope.metric(metric)
         return (
             f"sum {by} (sum_over_time({samples}[{scope.window}]))\n"
             f"  / sum {by} (count_over_time({samples}[{scope.window}])) >= 0\n"
             f"or max {by} (avg_over_time((avg_over_time({samples}[1h]) >= 0)[{scope.window}:1h]))"
         )
 
-    return "\nor ".join(mean(metric, vendor) for metric, vendor in POWER.items())
+    return "\nor ".join(mean(metric, vendor) for metric, vendor in _POWER.items())
 
 
 MEAN_POWER: Final = Query("gpu_mean_power", Row, _mean_power, _BY_DEVICE)

@@ -2,17 +2,18 @@
 
 import builtins
 import ssl
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Final, Generic, Literal, Protocol, TypeVar
+from typing import Final, Generic, Literal, TypeVar
 from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct, field
 
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
+from tonnage.model.notices import Notice
 from tonnage.sources.http.addresses import check_host, is_loopback, parse_url
 from tonnage.sources.http.auth import bearer, tls_context
 from tonnage.sources.http.connection import Connection, HttpRefusal, Limits, Method
@@ -35,23 +36,6 @@ _PAGE_ITEMS: Final = 500
 _MOST_STARTS: Final = 3
 
 
-# PART: Names as parts of a path.
-
-
-def segment(name: str) -> str:
-    """Owner references and settings are users' text, and must not lead to another path."""
-    if name in ("", ".", "..") or "/" in name or "%" in name:
-        raise InvalidInputError("invalid_name", f'"{name[:80]}" cannot be a name in Kubernetes')
-    return quote(name, safe=":")
-
-
-# PART: Asks the API where a kind's objects are, since a plural cannot be guessed.
-
-
-class Get(Protocol):
-    def __call__(self, path: str, kind: type[Item]) -> Item | None: ...
-
-
 class _Resource(Struct):
     name: str
     kind: str
@@ -70,86 +54,8 @@ class _Group(Struct):
     versions: list[_Version] | None = None
 
 
-class Discovery:
-    def __init__(self, get: Get) -> None:
-        self._get = get
-        self._resources: dict[str, dict[str, _Resource]] = {}
-        self._versions: dict[str, list[str]] = {}
-
-    def path(self, api_version: str, kind: str, namespace: str | None, name: str) -> str:
-        root, resource = self._find(api_version, kind)
-        scope = f"/namespaces/{segment(namespace or '')}" if resource.namespaced else ""
-        return f"{root}{scope}/{resource.name}/{segment(name)}"
-
-    def _find(self, api_version: str, kind: str) -> tuple[str, _Resource]:
-        group, _, version = api_version.rpartition("/")
-        base = f"/apis/{segment(group)}" if group else "/api"
-        root = f"{base}/{segment(version)}"
-        if kind in _WORKLOADS.get(api_version, ()):
-            return root, _Resource(f"{kind.lower()}s", kind, namespaced=True)
-        if resource := self._kinds(root).get(kind):
-            return root, resource
-        # A reference keeps the version it was written with, after the cluster has moved on.
-        for root in self._roots(base) if group else ():
-            if resource := self._kinds(root).get(kind):
-                return root, resource
-        raise KubeApiMissingError(kind, api_version)
-
-    def _roots(self, base: str) -> list[str]:
-        if base not in self._versions:
-            versions = (self._get(base, _Group) or _Group()).versions or ()
-            self._versions[base] = [f"{base}/{segment(one.version)}" for one in versions]
-        return self._versions[base]
-
-    def _kinds(self, root: str) -> dict[str, _Resource]:
-        if root not in self._resources:
-            resources = (self._get(root, _Resources) or _Resources()).resources or ()
-            # `deployments/status` has the kind Deployment too.
-            self._resources[root] = {one.kind: one for one in resources if "/" not in one.name}
-        return self._resources[root]
-
-
-# PART: A connection to a Service that has no address outside its cluster.
-
-
-class _Status(msgspec.Struct):
+class _Status(Struct):
     kind: str
-
-
-def proxy_path(namespace: str, service: str, port: int | str, scheme: str, prefix: str) -> str:
-    name = f"{service}:{port}" if scheme == "http" else f"{scheme}:{service}:{port}"
-    below = "".join(f"/{segment(part)}" for part in prefix.split("/") if part)
-    return f"/api/v1/namespaces/{segment(namespace)}/services/{segment(name)}/proxy{below}"
-
-
-class ServiceProxy:
-    def __init__(self, get: Callable[[str, Mapping[str, str]], bytes], root: str) -> None:
-        self._get = get
-        self._root = root
-
-    def request(self, method: Method, path: str, params: Mapping[str, str]) -> bytes:
-        """Always a GET: a POST would need `create`, which would let anything be written."""
-        try:
-            return self._get(self._root + path, params)
-        except HttpRefusal as refusal:
-            if refusal.status == 404 and _is_from_kubernetes(refusal.body):
-                target = Target.of(self._root)
-                raise SourceError(
-                    "service_not_found",
-                    f"the namespace {target.namespace} has no Service {target.name} with pods "
-                    "behind it; `kubectl get services --all-namespaces` lists them",
-                ) from None
-            raise
-
-
-def _is_from_kubernetes(body: bytes) -> bool:
-    try:
-        return msgspec.json.decode(body, type=_Status).kind == "Status"
-    except (msgspec.DecodeError, UnicodeError):
-        return False
-
-
-# PART: Reads objects. Nothing here sends any method but GET.
 
 
 class _ListMeta(Struct):
@@ -168,7 +74,8 @@ class KubeClient:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._discovery = Discovery(self.get)
+        self._resources: dict[str, dict[str, _Resource]] = {}
+        self._versions: dict[str, builtins.list[str]] = {}
 
     def get(self, path: str, kind: type[Item]) -> Item | None:
         """`None` if there is no such object, or no such API."""
@@ -202,7 +109,9 @@ class KubeClient:
 
     def resource_path(self, api_version: str, kind: str, namespace: str | None, name: str) -> str:
         """Where the object that an owner reference names is. `namespace` is its dependent's."""
-        return self._discovery.path(api_version, kind, namespace, name)
+        root, resource = self._find(api_version, kind)
+        scope = f"/namespaces/{_segment(namespace or '')}" if resource.namespaced else ""
+        return f"{root}{scope}/{resource.name}/{_segment(name)}"
 
     def service_connection(
         self,
@@ -214,7 +123,38 @@ class KubeClient:
         prefix: str = "",
     ) -> Connection:
         """Reaches a Service through the API server, for as long as this client is open."""
-        return ServiceProxy(self._fetch, proxy_path(namespace, service, port, scheme, prefix))
+        name = f"{service}:{port}" if scheme == "http" else f"{scheme}:{service}:{port}"
+        below = "".join(f"/{_segment(part)}" for part in prefix.split("/") if part)
+        root = f"/api/v1/namespaces/{_segment(namespace)}/services/{_segment(name)}/proxy{below}"
+        return _ServiceProxy(self._fetch, root)
+
+    def _find(self, api_version: str, kind: str) -> tuple[str, _Resource]:
+        """Asks the API where a kind's objects are, since a plural cannot be guessed."""
+        group, _, version = api_version.rpartition("/")
+        base = f"/apis/{_segment(group)}" if group else "/api"
+        root = f"{base}/{_segment(version)}"
+        if kind in _WORKLOADS.get(api_version, ()):
+            return root, _Resource(f"{kind.lower()}s", kind, namespaced=True)
+        if resource := self._kinds(root).get(kind):
+            return root, resource
+        # A reference keeps the version it was written with, after the cluster has moved on.
+        for root in self._roots(base) if group else ():
+            if resource := self._kinds(root).get(kind):
+                return root, resource
+        raise KubeApiMissingError(kind, api_version)
+
+    def _roots(self, base: str) -> builtins.list[str]:
+        if base not in self._versions:
+            versions = (self.get(base, _Group) or _Group()).versions or ()
+            self._versions[base] = [f"{base}/{_segment(one.version)}" for one in versions]
+        return self._versions[base]
+
+    def _kinds(self, root: str) -> dict[str, _Resource]:
+        if root not in self._resources:
+            resources = (self.get(root, _Resources) or _Resources()).resources or ()
+            # `deployments/status` has the kind Deployment too.
+            self._resources[root] = {one.kind: one for one in resources if "/" not in one.name}
+        return self._resources[root]
 
     def _pages(self, path: str, kind: type[Item], params: dict[str, str]) -> builtins.list[Item]:
         items: builtins.list[Item] = []
@@ -245,17 +185,35 @@ class KubeClient:
             raise
 
 
-def _decode(path: str, body: bytes, kind: type[Item]) -> Item:
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise SourceError(
-            "invalid_reply",
-            f"the reply to {path} is not what Kubernetes sends ({error}); check the server's URL",
-        ) from error
+class BestEffortReader:
+    """For what a caller can do without. A `loss` tells the user what a refusal costs."""
 
+    def __init__(self, kube: KubeClient) -> None:
+        self.kube = kube
+        self._warnings: dict[object, Notice] = {}
 
-# PART: Opens a client.
+    @property
+    def warnings(self) -> list[Notice]:
+        return list(self._warnings.values())
+
+    def warn(self, code: str, message: str, *, about: str | None = None) -> None:
+        """Only the first warning `about` a thing is kept."""
+        self._warnings.setdefault((code, about or message), Notice(code, message))
+
+    def forbidden(self, error: KubeForbiddenError, loss: str) -> None:
+        self.warn(error.code, f"{loss}. {error.message}", about=error.resource)
+
+    def items(self, paths: Sequence[str], kind: type[Item], loss: str) -> list[Item] | None:
+        """From the first of the API versions that is served. `None` if it is forbidden."""
+        for path in paths:
+            try:
+                return self.kube.list(path, kind)
+            except KubeApiMissingError:
+                continue
+            except KubeForbiddenError as error:
+                self.forbidden(error, loss)
+                return None
+        return []
 
 
 @contextmanager
@@ -299,3 +257,49 @@ def _tls(config: KubeConfig) -> ssl.SSLContext:
                     "the client certificate and its key are not a matching, unencrypted PEM pair"
                 ) from None
     return context
+
+
+class _ServiceProxy:
+    """A connection to a Service that has no address outside its cluster."""
+
+    def __init__(self, get: Callable[[str, Mapping[str, str]], bytes], root: str) -> None:
+        self._get = get
+        self._root = root
+
+    def request(self, method: Method, path: str, params: Mapping[str, str]) -> bytes:
+        """Always a GET: a POST would need `create`, which would let anything be written."""
+        try:
+            return self._get(self._root + path, params)
+        except HttpRefusal as refusal:
+            if refusal.status == 404 and _is_from_kubernetes(refusal.body):
+                target = Target.of(self._root)
+                raise SourceError(
+                    "service_not_found",
+                    f"the namespace {target.namespace} has no Service {target.name} with pods "
+                    "behind it; `kubectl get services --all-namespaces` lists them",
+                ) from None
+            raise
+
+
+def _is_from_kubernetes(body: bytes) -> bool:
+    try:
+        return msgspec.json.decode(body, type=_Status).kind == "Status"
+    except (msgspec.DecodeError, UnicodeError):
+        return False
+
+
+def _segment(name: str) -> str:
+    """Owner references and settings are users' text, and must not lead to another path."""
+    if name in ("", ".", "..") or "/" in name or "%" in name:
+        raise InvalidInputError("invalid_name", f'"{name[:80]}" cannot be a name in Kubernetes')
+    return quote(name, safe=":")
+
+
+def _decode(path: str, body: bytes, kind: type[Item]) -> Item:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise SourceError(
+            "invalid_reply",
+            f"the reply to {path} is not what Kubernetes sends ({error}); check the server's URL",
+        ) from error

@@ -1,10 +1,27 @@
 """Kubernetes objects, with only the fields that Tonnage reads."""
 
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from typing import Final
 
 from msgspec import Struct, field
 
+from tonnage.model.errors import SourceError
+from tonnage.model.units import parse_quantity
+from tonnage.sources.kubernetes.requests import pod_request
+
+NAMESPACES: Final = "/api/v1/namespaces"
+NODES: Final = "/api/v1/nodes"
+PODS: Final = "/api/v1/pods"
+
 Quantities = dict[str, str | float]
+
+
+def amount_of(quantity: str | float) -> float:
+    try:
+        return parse_quantity(quantity) if isinstance(quantity, str) else quantity
+    except ValueError as error:
+        raise SourceError("invalid_reply", f"Kubernetes sent a bad resource: {error}") from None
 
 
 class Part(Struct, rename="camel", gc=False):
@@ -30,9 +47,10 @@ class Metadata(Part):
     owner_references: list[Reference] = []
 
     @property
-    def owner(self) -> Reference | None:
-        """The controller, or failing one the first owner."""
-        return max(self.owner_references, key=lambda each: each.controller, default=None)
+    def controller(self) -> Reference | None:
+        """Failing one, the first owner. A mirror pod's owner is its node, which is no workload."""
+        owner = max(self.owner_references, key=lambda each: each.controller, default=None)
+        return None if owner and (owner.api_version, owner.kind) == ("v1", "Node") else owner
 
 
 class Object(Part):
@@ -80,6 +98,19 @@ class PodSpec(Part):
     containers: list[Container] = []
     init_containers: list[Container] = []
     resource_claims: list[ClaimUse] = []
+
+    def held(self, asked: Callable[[Container], Mapping[str, float]]) -> dict[str, float]:
+        """What its containers hold together of each resource, given what one of them asks for."""
+        apps = list(map(asked, self.containers))
+        inits = [(asked(each), each.is_sidecar) for each in self.init_containers]
+        names = dict.fromkeys(name for one in (*(one for one, _ in inits), *apps) for name in one)
+        return {
+            name: pod_request(
+                [one.get(name, 0) for one in apps],
+                [(one.get(name, 0), is_sidecar) for one, is_sidecar in inits],
+            )
+            for name in names
+        }
 
 
 class StateDetail(Part):

@@ -6,10 +6,10 @@ from typing import Final
 
 from msgspec import field
 
-from tonnage.sources.gpu.optional import OptionalReads
+from tonnage.sources.kubernetes.client import BestEffortReader
 from tonnage.sources.kubernetes.objects import Metadata, Object, Part
 
-BUDGETS: Final = ["/apis/policy/v1/poddisruptionbudgets"]
+DISRUPTION_BUDGETS: Final = ["/apis/policy/v1/poddisruptionbudgets"]
 
 
 class _Expression(Part):
@@ -47,9 +47,11 @@ class _Budget(Object):
     status: _Status = field(default_factory=_Status)
 
 
-class Budgets:
-    def __init__(self, reads: OptionalReads) -> None:
-        budgets = reads.items(BUDGETS, _Budget, "Disruption budgets that keep nodes are not shown")
+class DisruptionBudgets:
+    def __init__(self, reader: BestEffortReader) -> None:
+        budgets = reader.items(
+            DISRUPTION_BUDGETS, _Budget, "Disruption budgets that keep nodes are not shown"
+        )
         self.are_known = budgets is not None
         self._exhausted: dict[str, list[tuple[str, _Selector]]] = defaultdict(list)
         for each in budgets or ():

@@ -11,11 +11,11 @@ from msgspec import field
 
 from tonnage.model.inventory import Node
 from tonnage.model.notices import listed
-from tonnage.sources.gpu.optional import OptionalReads
+from tonnage.sources.kubernetes.client import BestEffortReader
 from tonnage.sources.kubernetes.config import KubeForbiddenError
 from tonnage.sources.kubernetes.objects import Object, Part
 
-STATUS: Final = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
+AUTOSCALER_STATUS: Final = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
 NODE_POOLS: Final = [f"/apis/karpenter.sh/{version}/nodepools" for version in ("v1", "v1beta1")]
 _LOSS: Final = "Nodes that are kept on purpose may show as unused"
 _TEXT_GROUP: Final = re.compile(r"^\s*Name:\s*(\S+)\s+Health:.*?minSize=(\d+)", re.MULTILINE)
@@ -65,8 +65,9 @@ class _NodePool(Object):
     spec: _PoolSpec = field(default_factory=_PoolSpec)
 
 
-def read_frozen_pools(reads: OptionalReads) -> list[str] | None:
-    pools = reads.items(NODE_POOLS, _NodePool, _LOSS)
+def read_frozen_pools(reader: BestEffortReader) -> list[str] | None:
+    """Karpenter's NodePools that never let an empty node go. `None` if they cannot be read."""
+    pools = reader.items(NODE_POOLS, _NodePool, _LOSS)
     if pools is None:
         return None
     return [
@@ -77,18 +78,18 @@ def read_frozen_pools(reads: OptionalReads) -> list[str] | None:
 
 
 def read_minimums(
-    reads: OptionalReads, nodes: Sequence[Node], gpu_nodes: Sequence[Node]
+    reader: BestEffortReader, nodes: Sequence[Node], wanted: Sequence[Node]
 ) -> tuple[dict[str, int], bool]:
-    """Each pool's minimum, and whether those of the GPU pools are all known."""
+    """Each pool's minimum, and whether those of the `wanted` nodes' pools are all known."""
     try:
-        found = reads.kube.get(STATUS, _ConfigMap)
+        found = reader.kube.get(AUTOSCALER_STATUS, _ConfigMap)
     except KubeForbiddenError as error:
-        reads.forbidden(error, _LOSS)
+        reader.forbidden(error, _LOSS)
         return {}, False
     groups = _groups(found.data.get("status", "")) if found else {}
     if groups is None:
         message = f"{_LOSS}: kube-system/cluster-autoscaler-status is in no form that is known"
-        reads.warn("autoscaler_status_unreadable", message)
+        reader.warn("autoscaler_status_unreadable", message)
         return {}, False
 
     pools = {node.name: node.pool for node in nodes if node.pool}
@@ -98,10 +99,10 @@ def read_minimums(
         if pool:
             minimums[pool] += groups[group]
     strays = [group for group, pool in owners.items() if not pool and groups[group]]
-    is_in_doubt = bool(strays) and any(node.pool not in minimums for node in gpu_nodes)
+    is_in_doubt = bool(strays) and any(node.pool not in minimums for node in wanted)
     if is_in_doubt:
         message = f"{_LOSS}: the autoscaler's minimum for {listed(strays)} matches no pool's name"
-        reads.warn("autoscaler_group_unmatched", message)
+        reader.warn("autoscaler_group_unmatched", message)
     return dict(minimums), not is_in_doubt
 
 
