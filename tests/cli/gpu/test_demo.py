@@ -125,12 +125,12 @@ def test_without_a_time_the_story_ends_at_the_start_of_this_hour(tonnage):
     assert before - timedelta(hours=1) < at <= datetime.now(UTC)
 
 
-@pytest.mark.parametrize("window", ["30h", "15d", "400d"])
-def test_a_window_that_was_not_recorded_is_refused_with_those_that_were(tonnage, window):
-    run = tonnage("gpu", "demo", "--window", window)
+@pytest.mark.parametrize(("window", "days"), [("30h", 1), ("15d", 14), ("400d", 30)])
+def test_another_window_becomes_the_nearest_recorded_one_and_that_is_said(tonnage, window, days):
+    run = tonnage("gpu", "demo", "--window", window, "-o", "json")
 
-    assert (run.status, run.out) == (2, "")
-    assert f"no recording of a window of {window}; give up to 1d, whole days" in run.err
+    assert (run.status, json.loads(run.out)["window_hours"]) == (0, 24 * days)
+    assert f"so it scans {days}d" in run.err
 
 
 @pytest.fixture

@@ -26,7 +26,6 @@ from tonnage.cli.failures import tell
 from tonnage.cli.gpu.options import ReportFormatOption, ScanFlags, TopOption, print_report
 from tonnage.cli.options import DEFAULT_TOP, time_from
 from tonnage.cli.source_flags import KubeFlags, SourceFlags
-from tonnage.model.errors import InvalidInputError
 from tonnage.model.units import parse_window
 
 # From a path and its parameters to a status and a body.
@@ -59,9 +58,10 @@ def run_demo(
     """Scan an imaginary cluster on loopback with the real code."""
     asked = time_from(flags.at)
     now = asked.replace(minute=0, second=0, microsecond=0)
-    if not serve and max(parse_window(flags.window) / timedelta(days=1), 1) not in RECORDED_DAYS:
-        message = f"the demo has no recording of a window of {flags.window}; give {_WINDOWS}"
-        raise InvalidInputError("invalid_window", message)
+    days = max(parse_window(flags.window) / timedelta(days=1), 1)
+    if not serve and days not in RECORDED_DAYS:
+        flags = replace(flags, window=f"{min(RECORDED_DAYS, key=lambda each: abs(each - days))}d")
+        tell(f"The demo is recorded for windows of {_WINDOWS}, so it scans {flags.window}.")
     if flags.at and now != asked:
         tell(f"The demo is recorded by the hour, so it describes {now.isoformat()}.")
     with replaying(read_recording(), now) as (kube_url, prometheus_url):
