@@ -33,6 +33,12 @@ def test_settings_apply_to_the_next_snapshot_and_leave_the_last_alone(local):
     assert local.get(cluster)["name"] == "prod"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_body_saved_on_windows_is_read(local, encoding):
+    reply = local.http.post("/v1/clusters", content='{"name": "größe"}'.encode(encoding))
+    assert (reply.status_code, reply.json()["name"]) == (201, "größe")
+
+
 @pytest.mark.parametrize(
     ("body", "status", "named"),
     [

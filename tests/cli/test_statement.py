@@ -37,6 +37,13 @@ def test_a_statement_by_team_has_each_teams_cost_and_change(statement, teams):
     ]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_a_teams_name_keeps_its_accents_however_the_rules_were_saved(statement, teams, encoding):
+    teams.write_text('{"rules": [{"team": "données", "namespace": "*"}]}\r\n', encoding)
+    run = statement(*SECOND, "--by", "team", "--teams", teams, "--no-compare", "-o", "json")
+    assert costs(json.loads(run.out)) == {"données": 8.16}
+
+
 def test_the_capacity_method_shows_what_nobody_held(statement):
     choices = ("--method", "capacity", "--overhead", "separate", "--no-compare", "-o", "json")
     totals = json.loads(statement(*SECOND, *choices).out)["totals"]

@@ -1,4 +1,9 @@
-"""Declaring a route. One declaration drives routing, validation and the OpenAPI document."""
+"""Declaring a route, and reading a request into the types that it declares.
+
+One declaration drives routing, validation and the OpenAPI document. A handler takes the `Call`,
+the path's parameters by name, and optionally `query` and `body`, whose annotations say how each
+is read. A `body` of `bytes` is a file.
+"""
 
 import base64
 import re
@@ -14,17 +19,13 @@ from tonnage.api.auth import Access
 from tonnage.api.replies import JSON, BadRequestError
 from tonnage.jobs.engine.services import Services
 from tonnage.model.errors import InvalidInputError, NotFoundError, TooLargeError
+from tonnage.model.text import unicode_text
 
 Handler = TypeVar("Handler", bound=Callable[..., object])
 MAX_IDEMPOTENCY_KEY: Final = 255
-MAX_JSON_BYTES: Final = 256 * 1024
+_MAX_JSON_BYTES: Final = 256 * 1024
 # Ids are made here, so anything else names nothing, and never becomes a storage key.
 _ID: Final = re.compile(r"[\w.:-]{1,100}", re.ASCII)
-
-
-# PART: Declaring a route. One declaration drives routing, validation and the OpenAPI document. A
-# PART: handler takes the `Call`, the path's parameters by name, and optionally `query` and `body`,
-# PART: whose annotations say how each is read. A `body` of `bytes` is a file.
 
 
 class Call(Struct):
@@ -95,9 +96,6 @@ class Routes:
         return declare
 
 
-# PART: Reading a request's query string and body into the types that its route declares.
-
-
 def arguments_for(
     endpoint: Endpoint, event: APIGatewayProxyEventV2, path: Mapping[str, str]
 ) -> dict[str, Any]:
@@ -138,10 +136,10 @@ def _query(kind: Any, given: Mapping[str, str]) -> Any:
 
 
 def _json(kind: Any, data: bytes) -> Any:
-    if len(data) > MAX_JSON_BYTES:
+    if len(data) > _MAX_JSON_BYTES:
         raise TooLargeError("body_too_large", "this route takes a body of at most 256 KB")
     try:
-        return msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", type=kind)
+        return msgspec.json.decode(unicode_text(data).strip() or "{}", type=kind)
     except msgspec.ValidationError as error:
         raise InvalidInputError("invalid_body", _explain(error)) from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

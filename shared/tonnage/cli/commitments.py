@@ -11,6 +11,7 @@ from tonnage.cli.options import read_input
 from tonnage.cli.output import print_bytes, print_json, print_tables
 from tonnage.model.commitments import Scenario, UsageCost
 from tonnage.model.errors import InvalidInputError, TooLargeError
+from tonnage.model.text import unicode_text
 from tonnage.model.units import MIB
 from tonnage.pricing.commitments.engine import simulate
 from tonnage.render.csv import render_csv
@@ -47,14 +48,12 @@ def commitments(
 
 
 def _read_scenario(file: str) -> Scenario:
-    from json import detect_encoding
-
     name = "standard input" if file == "-" else file
     data = read_input(file, _MAX_MIB * MIB)
     if len(data) > _MAX_MIB * MIB:
         raise TooLargeError("file_too_large", f"{name} is over {_MAX_MIB} MiB; merge equal rows")
     try:
-        return msgspec.json.decode(data.decode(detect_encoding(data)), type=Scenario)
+        return msgspec.json.decode(unicode_text(data), type=Scenario)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `$.")
         where = ", ".join(filter(None, [name, place.rstrip("`")]))

@@ -1,9 +1,45 @@
-"""The text of a small file that a person saved: a token, a password or a certificate."""
+"""Bytes as text. The standard library names the encoding from the first four bytes.
 
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+No statistical detector is used: one takes a short password for UTF-16, and UTF-8 with a damaged
+byte for Windows-1252, and says nothing of it.
+"""
+
+import re
+from codecs import BOM_LE
+from json import detect_encoding
+
+from tonnage.model.units import MIB
+
+# A UTF-8 sequence, or a whole word outside ASCII: Western European text has neither.
+_NOT_WESTERN = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\x80-\xff]{4}")
+
+
+def unicode_text(data: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, without its byte-order mark. Anything else is a `UnicodeError`."""
+    return data.decode(detect_encoding(data))
+
+
+def appended(data: bytes, text: str) -> bytes:
+    """Add to a Unicode file in its own encoding and byte order, with no second mark."""
+    encoding = detect_encoding(data).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):
+        encoding += "-le" if data.startswith(BOM_LE) else "-be"
+    return data + text.encode(encoding)
 
 
 def saved_text(data: bytes) -> str:
-    # PowerShell's `>` writes UTF-16.
-    is_utf16 = data.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    """What a person saved, in Unicode or Windows-1252. A damaged byte becomes U+FFFD."""
+    return data.decode(saved_encoding(data), errors="replace")
+
+
+def saved_encoding(data: bytes) -> str:
+    """Nothing is decoded, so a file of any size can then be streamed."""
+    if (encoding := detect_encoding(data)) != "utf-8":
+        return encoding
+    # Four bytes do not show unmarked UTF-16 whose first character is not Latin, or Windows-1252.
+    even, odd = data[:4096:2], data[1:4096:2]
+    if abs(surplus := even.count(0) - odd.count(0)) > len(even) / 2:
+        return "utf-16-be" if surplus > 0 else "utf-16-le"
+    first = None if data.isascii() else re.search(rb"[\x80-\xff]", data)
+    is_western = first and not _NOT_WESTERN.search(data, first.start(), first.start() + MIB)
+    return "cp1252" if is_western else "utf-8"

@@ -62,7 +62,7 @@ def test_any_reason_is_kept_as_it_was_typed(tonnage):
     assert rule["reason"] == reason
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_a_file_keeps_its_comments_encoding_line_ends_mode_and_link(tonnage, encoding):
     before, real = ONE_RULE.replace("\n", "\r\n").encode(encoding), Path("real.toml")
     real.write_bytes(before)

@@ -34,6 +34,8 @@ REFUSALS = [
     ('{"nodes": [], "workloads": null}', "empty_upload", "no nodes and no workloads"),
     (b"PK\x03\x04" + b"x" * 50, "unsupported_format", ".xlsx"),
     (random.Random(1).randbytes(2000), "unsupported_format", "binary"),
+    (b"\0" + random.Random(1).randbytes(2000), "unsupported_format", "binary"),
+    (b"\0\0\0\x18ftyp" + random.Random(1).randbytes(2000), "unsupported_format", "binary"),
     (gzip.compress(ZIPPED), "unsupported_format", "gzipped twice"),
     (ZIPPED[:-20], "invalid_gzip", "damaged or cut off"),
     (ZIPPED[:-8] + bytes(8), "invalid_gzip", "damaged or cut off"),

@@ -101,6 +101,11 @@ def test_accents_survive_every_encoding(text, encoding):
     assert inventory.workloads[0].namespace == "größe-é"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32-le"])
+def test_unicode_with_a_title_or_zeros_in_its_cells_is_not_binary_data(encoding):
+    assert_is_small(accepted(SMALL.replace(",", "\0\0,").encode(encoding)))
+
+
 def test_gzip_in_several_members_is_one_file():
     assert_is_small(accepted(gzip.compress(NODES.encode()) + gzip.compress(WORKLOADS.encode())))
 

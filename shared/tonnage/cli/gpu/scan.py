@@ -19,21 +19,19 @@ from tonnage.cli.gpu.options import (
     TopOption,
     print_report,
 )
-from tonnage.cli.gpu.suppressions import SuppressionsOption, encoding_of, read_suppressions
+from tonnage.cli.gpu.suppressions import SuppressionsOption, read_suppressions
 from tonnage.cli.options import DEFAULT_TOP, read_input
 from tonnage.cli.output import print_json, print_tables
 from tonnage.cli.source_flags import KubeFlags, SourceFlags
 from tonnage.model.errors import InvalidInputError, NotFoundError
 from tonnage.model.gpu_report import GpuEntry, GpuReport
 from tonnage.model.notices import counted
+from tonnage.model.text import unicode_text
 from tonnage.render.text import money, printable
 
 _FOUND: Final = 1
 _MAX_REPORT_BYTES: Final = 256 * 2**20
 _IDS_SHOWN: Final = 8
-
-
-# PART: `tonnage gpu scan`.
 
 
 def run_scan(
@@ -93,9 +91,6 @@ def _whoever_is_reading() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-# PART: `tonnage gpu explain` and `tonnage gpu checks`.
-
-
 def run_explain(
     wanted: Annotated[str, Argument(metavar="ID", help="An id, or a part that only one has.")],
     *,
@@ -148,8 +143,7 @@ def run_checks(output: TableOrJsonOption = "table") -> None:
 def _read_report(name: str) -> GpuReport:
     data = read_input(name, _MAX_REPORT_BYTES)
     try:
-        text = data.decode(encoding_of(data)).removeprefix("\ufeff")
-        return msgspec.json.decode(text, type=GpuReport)
+        return msgspec.json.decode(unicode_text(data), type=GpuReport)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidInputError(
             "invalid_report",

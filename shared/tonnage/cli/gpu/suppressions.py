@@ -1,4 +1,4 @@
-"""The suppressions file, and `tonnage gpu ignore`, which adds to it."""
+"""The suppressions file, and `tonnage gpu ignore`, which only adds to it, so comments survive."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import re
 import shutil
 import time
 import tomllib
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, BinaryIO, Final, get_args
@@ -22,6 +21,7 @@ from tonnage.cli.output import print_json
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.findings import Suppression
 from tonnage.model.gpu_report import GpuKind
+from tonnage.model.text import appended, unicode_text
 from tonnage.render.text import printable
 from tonnage.storage.records import check_format
 
@@ -32,9 +32,6 @@ SuppressionsOption = Annotated[
     Path | None, Option("--suppressions", metavar="FILE", help=f"By default ./{DEFAULT_FILE}.")
 ]
 _Text = Annotated[str, Meta(pattern=r"\S")]
-
-
-# PART: The suppressions file. It is only ever added to, so comments and layout survive.
 
 
 class Rule(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -85,11 +82,6 @@ def add_rule(file: Path, rule: Rule) -> None:
         raise
 
 
-def encoding_of(data: bytes) -> str:
-    """PowerShell's `>` writes UTF-16. None of these adds or drops a byte order mark."""
-    return {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}.get(data[:2], "utf-8")
-
-
 def _take(lock: Path) -> BinaryIO:
     for _ in range(_LOCK_TRIES):
         try:
@@ -105,12 +97,11 @@ def _take(lock: Path) -> BinaryIO:
 
 def _extended(file: Path, old: bytes, rule: Rule) -> bytes:
     _rules(file, old)
-    encoding = encoding_of(old)
-    text = old.decode(encoding)
+    text = unicode_text(old)
     gap = [] if not text else [""] if text.endswith("\n") else ["", ""]
     values = [f"{name} = {_toml(value)}" for name, value in asdict(rule).items() if value]
     newline = "\r\n" if "\r\n" in text else "\n"
-    new = old + newline.join([*gap, "[[suppression]]", *values, ""]).encode(encoding)
+    new = appended(old, newline.join([*gap, "[[suppression]]", *values, ""]))
     # A file can be valid and still take no more tables, as when it has an inline list.
     _rules(file, new)
     return new
@@ -133,7 +124,7 @@ def _read(file: Path) -> bytes:
 
 def _rules(file: Path, data: bytes) -> list[Rule]:
     try:
-        document = tomllib.loads(data.decode(encoding_of(data)).removeprefix("\ufeff"))
+        document = tomllib.loads(unicode_text(data))
         check_format(msgspec.convert(document.get("format", 1), int), str(file))
         return msgspec.convert(document, _File).suppression
     except (tomllib.TOMLDecodeError, UnicodeError, msgspec.ValidationError) as error:
@@ -142,9 +133,6 @@ def _rules(file: Path, data: bytes) -> list[Rule]:
             f"{file} cannot be used, and was left as it is: {error}. Each [[suppression]] table "
             "has a finding_id, a reason and perhaps an until",
         ) from error
-
-
-# PART: `tonnage gpu ignore`.
 
 
 def run_ignore(

@@ -11,9 +11,9 @@ from tonnage.sources.upload.limits import check_rows
 
 MAX_ERRORS: Final = 1000
 MAX_EXAMPLES: Final = 10
-MAX_QUOTED_CHARACTERS: Final = 60
+_MAX_QUOTED_CHARACTERS: Final = 60
 # Past this many different ones, skipped rows are taken to name everything.
-MAX_SKIPPED_KEPT: Final = 100_000
+_MAX_SKIPPED_KEPT: Final = 100_000
 
 _WARNINGS: Final = {
     "unknown_columns": "These columns are not known and were ignored: {}.",
@@ -49,10 +49,10 @@ class SkippedRow(NamedTuple):
 
 def shorten(text: str) -> str:
     """Make a user's text safe to show in a message."""
-    shown = text[:MAX_QUOTED_CHARACTERS]
+    shown = text[:_MAX_QUOTED_CHARACTERS]
     if not shown.isprintable():
         shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
-    return shown + "…" if len(text) > MAX_QUOTED_CHARACTERS else shown
+    return shown + "…" if len(text) > _MAX_QUOTED_CHARACTERS else shown
 
 
 def quote(text: str) -> str:
@@ -61,8 +61,7 @@ def quote(text: str) -> str:
 
 def refusal(code: str, message: str, line: int | None = None) -> InvalidUploadError:
     """A fault of the whole file, which skipping rows cannot mend."""
-    error = RowError(line, None, message)
-    return InvalidUploadError(code, str(error), [error])
+    return refusal_of_all(code, [RowError(line, None, message)])
 
 
 def refusal_of_all(code: str, errors: Iterable[RowError]) -> InvalidUploadError:
@@ -107,7 +106,7 @@ class Report:
             self.error(section, line, column, message)
 
     def skip(self, row: SkippedRow) -> None:
-        self.skipped.add(row if len(self.skipped) < MAX_SKIPPED_KEPT else SkippedRow())
+        self.skipped.add(row if len(self.skipped) < _MAX_SKIPPED_KEPT else SkippedRow())
 
     def error(self, section: str, line: int, column: str | None, message: str) -> None:
         self.error_count += 1
