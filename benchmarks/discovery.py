@@ -15,7 +15,7 @@ from multiprocessing import get_context
 from typing import Final
 
 from benchmarks.measure import Target
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 
 ACCOUNTS: Final = 100
 CROWD: Final = 40

@@ -22,7 +22,7 @@ from tonnage.clouds.gcp.prices import unit_prices
 from tonnage.model.billing import Offer, Prices, unit_prices_key
 from tonnage.model.errors import TonnageError
 from tonnage.pricing import catalog
-from tonnage.pricing.book.gcp_machines import machine_price
+from tonnage.pricing.catalog import machine_price
 
 TABLE: Final = Path(catalog.__file__).with_name("list_prices.json")
 

@@ -18,7 +18,7 @@ from tonnage.clouds.gcp.billing_export import bill_rows
 from tonnage.clouds.gcp.prices import unit_prices
 from tonnage.model.billing import Period
 from tonnage.model.errors import SourceError, TransientError
-from tonnage.pricing.book.gcp_machines import machine_price
+from tonnage.pricing.catalog import machine_price
 
 CORE, RAM = "N2 Instance Core running in EMEA", "N2 Instance Ram running in EMEA"
 UNFINISHED = {"jobComplete": False, "jobReference": JOB}

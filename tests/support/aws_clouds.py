@@ -13,7 +13,7 @@ from botocore.awsrequest import AWSResponse
 from moto import mock_aws
 from moto.core.botocore_stubber import MockRawResponse
 
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 
 HOST_ACCOUNT = "123456789012"
 LINKED_ACCOUNT = "111122223333"

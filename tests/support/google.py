@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support import google_metrics
 from tonnage.clouds.gcp import access
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 
 PROJECT = "shop-prod"
 PROVIDER = "projects/123456/locations/global/workloadIdentityPools/tonnage/providers/aws"

@@ -11,9 +11,8 @@ from typer import Option
 from tonnage.cli.failures import tell
 from tonnage.cli.output import print_json, print_tables
 from tonnage.clouds.registry import member_accounts, scan_account
-from tonnage.clouds.scanning import Faults, concurrently
-from tonnage.model.accounts import Account
-from tonnage.model.clouds import Cloud
+from tonnage.clouds.scanning import ScanErrors, concurrently
+from tonnage.model.clouds import Account, Cloud
 from tonnage.model.discovery import FoundCluster, Listing, ScanError
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
 
@@ -89,7 +88,7 @@ def _aws_accounts(
         number = role_arn.split(":")[4] if role_arn else AwsAccess(account).caller_account()
     except (SourceError, TransientError) as error:
         return [], [ScanError(account=None, region=None, code=error.code, message=error.message)]
-    accounts, faults = [structs.replace(account, id=number, name=number)], Faults(number)
+    accounts, faults = [structs.replace(account, id=number, name=number)], ScanErrors(number)
     if organization:
         with faults.noted(None):
             accounts += member_accounts(accounts[0])

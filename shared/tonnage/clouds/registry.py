@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from tonnage.clouds.node_usage import Window
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 from tonnage.model.discovery import Listing, NodeUsage
 from tonnage.model.inventory import Node
 

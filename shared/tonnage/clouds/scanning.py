@@ -13,7 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Faults:
+class ScanErrors:
     """The failures of one account's scan, from any thread."""
 
     def __init__(self, account: str) -> None:

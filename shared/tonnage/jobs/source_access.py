@@ -12,8 +12,7 @@ import msgspec
 from tonnage.jobs.accounts.linking import key_of
 from tonnage.jobs.engine.attempts import LEASE, Attempt
 from tonnage.jobs.engine.services import Services
-from tonnage.model.accounts import Account
-from tonnage.model.clouds import Cloud
+from tonnage.model.clouds import Account, Cloud
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import ConflictError, SourceError, TransientError
 from tonnage.model.jobs import Job, Progress

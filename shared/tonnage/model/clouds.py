@@ -1,8 +1,11 @@
-"""The clouds, and what names and labels tell of their products."""
+"""The clouds."""
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from typing import TYPE_CHECKING, Final, Literal, NamedTuple
+
+from msgspec import Struct
 
 from tonnage.model.inventory import Node
 
@@ -14,7 +17,6 @@ Cloud = Literal["aws", "gcp"]
 Provider = Literal["eks", "gke"]
 # AWS has the first three. `gcp` is a forwarding rule.
 LoadBalancerKind = Literal["network", "application", "classic", "gcp"]
-
 _AWS: Final = re.compile(r"aws://.*/(i-[0-9a-z]+)")
 _GCE: Final = re.compile(r"gce://([^/]+)/([^/]+)/([^/]+)")
 _AZURE: Final = re.compile(r"azure://(/subscriptions/.+)")
@@ -25,6 +27,9 @@ _GKE_CLASSES: Final = {"standard-rwo": "pd-balanced", "premium-rwo": "pd-ssd"}
 _NETWORK_HOST: Final = re.compile(r".+\.elb\.[a-z0-9-]+\.amazonaws\.com(\.cn)?")
 # An application load balancer is named alike, but belongs to an Ingress and never to a Service.
 _CLASSIC_HOST: Final = re.compile(r".+\.[a-z0-9-]+\.elb\.amazonaws\.com(\.cn)?")
+
+
+# PART: The clouds, and what names and labels tell of their products.
 
 
 class CloudFacts(NamedTuple):
@@ -97,3 +102,33 @@ def load_balancer_kind(hosts: Iterable[str], provider: Provider | None) -> LoadB
 
 def _has(node: Node, label_prefix: str) -> bool:
     return any(key.startswith(label_prefix) for key in node.labels)
+
+
+# PART: A linked AWS account or GCP project.
+
+
+class Account(Struct, frozen=True, kw_only=True):
+    # The AWS account's number, or the GCP project's id.
+    id: str
+    cloud: Cloud
+    name: str
+    created_at: datetime
+    # Where its cloud's bill is read.
+    primary: bool = False
+
+    # AWS. Without a role, the host's own credentials are used.
+    role_arn: str | None = None
+    external_id: str | None = None
+    # Empty means every enabled region.
+    regions: tuple[str, ...] = ()
+    # Link every member too, through a role of the same name and external id.
+    organization: bool = False
+    # The organisation's account, for a member that was linked through it.
+    linked_by: str | None = None
+
+    # GCP. With neither a provider nor a stored key, the host's own credentials are used.
+    workload_identity_provider: str | None = None
+    service_account: str | None = None
+    has_service_account_key: bool = False
+    # `project.dataset.table`
+    billing_export_table: str | None = None

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 from tonnage.model.discovery import ScanError
 from tonnage.model.errors import NotFoundError
 from tonnage.storage.layout import ACCOUNTS, partition

@@ -26,7 +26,7 @@ class _Envelope(Struct):
     value: Raw
 
 
-class Slot(Generic[T]):
+class StoredValue(Generic[T]):
     def __init__(self, blobs: Blobs, name: str, kind: type[T]) -> None:
         self._blobs, self._key, self._kind = blobs, f"{_FOLDER}{name}{_SUFFIX}", kind
 
@@ -50,22 +50,22 @@ class PriceStore:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         # List prices and plan rates, which depend on what runs in every account.
-        self.shared = Slot(blobs, "shared", Readings)
-        self.book = Slot(blobs, "book", Book)
-        self.rates = Slot(blobs, "rates", Rates)
-        self.effective = Slot(blobs, "effective", dict[str, EffectivePrice])
-        self.instances = Slot(blobs, "instances", list[InstancePrice])
+        self.shared = StoredValue(blobs, "shared", Readings)
+        self.book = StoredValue(blobs, "book", Book)
+        self.rates = StoredValue(blobs, "rates", Rates)
+        self.effective = StoredValue(blobs, "effective", dict[str, EffectivePrice])
+        self.instances = StoredValue(blobs, "instances", list[InstancePrice])
         # By account, a deflated piece of Prometheus text for each metric.
-        self.instance_series = Slot(blobs, "instance-series", dict[str, dict[str, bytes]])
+        self.instance_series = StoredValue(blobs, "instance-series", dict[str, dict[str, bytes]])
 
-    def account(self, account_id: str) -> Slot[Readings]:
-        return Slot(self._blobs, _ACCOUNTS + account_id.replace(":", "/"), Readings)
+    def account(self, account_id: str) -> StoredValue[Readings]:
+        return StoredValue(self._blobs, _ACCOUNTS + account_id.replace(":", "/"), Readings)
 
     def account_ids(self) -> list[str]:
         prefix = _FOLDER + _ACCOUNTS
         names = (key.removeprefix(prefix) for key in self._blobs.keys(prefix))
         return [name.removesuffix(_SUFFIX).replace("/", ":") for name in names]
 
-    def day(self, cloud: Cloud, day: date) -> Slot[BillRates]:
+    def day(self, cloud: Cloud, day: date) -> StoredValue[BillRates]:
         """One day's rates on the bill. They outlast the account that they were read from."""
-        return Slot(self._blobs, f"days/{day.isoformat()}/{cloud}", BillRates)
+        return StoredValue(self._blobs, f"days/{day.isoformat()}/{cloud}", BillRates)

@@ -21,8 +21,7 @@ from tonnage.jobs.accounts.linking import (
     unlink_members,
 )
 from tonnage.jobs.engine.services import in_parallel
-from tonnage.model.accounts import Account
-from tonnage.model.clouds import Cloud
+from tonnage.model.clouds import Account, Cloud
 from tonnage.model.discovery import ScanError
 from tonnage.model.errors import InvalidInputError
 

@@ -20,7 +20,7 @@ from botocore.parsers import ResponseParserError
 from botocore.session import Session
 from urllib3.exceptions import HTTPError
 
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 from tonnage.model.errors import SourceError, TonnageError, TransientError
 
 _DENIED: Final = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}

@@ -7,8 +7,8 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from tonnage.clouds.aws.access import AwsAccess, partition_prefix, region_disabled
-from tonnage.clouds.scanning import Faults, concurrently, counted_pool, pem_from, unless_deleted
-from tonnage.model.accounts import Account
+from tonnage.clouds.scanning import ScanErrors, concurrently, counted_pool, pem_from, unless_deleted
+from tonnage.model.clouds import Account
 from tonnage.model.discovery import FoundCluster, Instance, Listing, Pool, PoolKind
 from tonnage.model.errors import SourceError, TransientError
 
@@ -96,7 +96,7 @@ def _instance(item: Mapping[str, Any], pool: str) -> Instance:
 
 
 class RegionScan:
-    def __init__(self, access: AwsAccess, region: str, faults: Faults) -> None:
+    def __init__(self, access: AwsAccess, region: str, faults: ScanErrors) -> None:
         self._access = access
         self._region = region
         self._faults = faults
@@ -213,7 +213,7 @@ def _pool(key: PoolKey, declared: Declared, running: Running | None) -> Pool:
 
 
 def scan(account: Account) -> Listing:
-    access, faults = AwsAccess(account), Faults(account.id)
+    access, faults = AwsAccess(account), ScanErrors(account.id)
     regions: list[str] = []
     with faults.noted(None):
         _sign_in(access, account)
@@ -273,7 +273,7 @@ def _sign_in(access: AwsAccess, account: Account) -> None:
         )
 
 
-def _regions(access: AwsAccess, account: Account, faults: Faults) -> list[str]:
+def _regions(access: AwsAccess, account: Account, faults: ScanErrors) -> list[str]:
     if not account.regions:
         return enabled_regions(access)
     wanted = set(account.regions)

@@ -18,7 +18,7 @@ from google.auth.exceptions import DefaultCredentialsError, GoogleAuthError
 from google.oauth2 import service_account
 from msgspec import DecodeError, Struct, field, json, structs
 
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
 
 _DISABLED: Final = {"SERVICE_DISABLED", "accessNotConfigured"}

@@ -18,7 +18,7 @@ from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.grouping import grouped
 from tonnage.model.prices import RateKey
 from tonnage.model.units import GIB
-from tonnage.pricing.book.gcp_machines import billed_cores, has_own_gpus
+from tonnage.pricing.catalog import billed_cores, has_own_gpus
 
 # At BigQuery's on-demand price, about 60 cents.
 MAX_BYTES_BILLED: Final = 100 * GIB

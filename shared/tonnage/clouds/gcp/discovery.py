@@ -10,8 +10,8 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from tonnage.clouds.gcp.access import GoogleAccess
-from tonnage.clouds.scanning import Faults, concurrently, counted_pool, pem_from, unless_deleted
-from tonnage.model.accounts import Account
+from tonnage.clouds.scanning import ScanErrors, concurrently, counted_pool, pem_from, unless_deleted
+from tonnage.model.clouds import Account
 from tonnage.model.discovery import FoundCluster, Instance, Listing, Pool
 from tonnage.model.errors import SourceError, TransientError
 
@@ -107,14 +107,14 @@ class ManagedInstances(Reply, frozen=True):
 
 
 def scan(account: Account, key_json: str | None) -> Listing:
-    faults = Faults(account.id)
+    faults = ScanErrors(account.id)
     with faults.noted(None):
         return _ProjectScan(GoogleAccess(account, key_json), faults).run()
     return Listing(errors=faults.errors())
 
 
 class _ProjectScan:
-    def __init__(self, access: GoogleAccess, faults: Faults) -> None:
+    def __init__(self, access: GoogleAccess, faults: ScanErrors) -> None:
         self._access = access
         self._faults = faults
         self._locations = f"/v1/projects/{quote(faults.account, safe=':')}/locations"

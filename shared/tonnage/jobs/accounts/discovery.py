@@ -11,7 +11,7 @@ from tonnage.jobs.engine.children import await_children, start_children
 from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.jobs.engine.submit import draft, submit_or_join, succeeded
 from tonnage.jobs.source_access import open_cluster_api
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 from tonnage.model.clusters import Cluster, SourceSearch
 from tonnage.model.discovery import Listing, ScanError
 from tonnage.model.errors import ConflictError, SourceError, TonnageError, TransientError

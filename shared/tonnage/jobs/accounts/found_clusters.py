@@ -9,8 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tonnage.jobs.engine.services import Services
-from tonnage.model.accounts import Account
-from tonnage.model.clouds import resource_id
+from tonnage.model.clouds import Account, resource_id
 from tonnage.model.clusters import Cluster
 from tonnage.model.discovery import FoundCluster, Instance, Listing
 from tonnage.model.inventory import Inventory, Node

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tonnage.jobs.engine.services import Services
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 from tonnage.model.errors import ConflictError, SourceError
 
 

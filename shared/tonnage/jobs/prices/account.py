@@ -17,8 +17,8 @@ from tonnage.clouds.gcp.billing_export import bill_rows
 from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.jobs.prices.refresher import Refresher
 from tonnage.jobs.prices.sign_in import AwsSignIn, google_access
-from tonnage.model.accounts import Account
 from tonnage.model.billing import BillIndex, BillRow, HeldPlan
+from tonnage.model.clouds import Account
 from tonnage.model.prices import Platform
 
 _BILL_DAYS: Final = 14

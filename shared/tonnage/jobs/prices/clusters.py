@@ -8,7 +8,7 @@ from tonnage.model.clusters import Cluster
 from tonnage.model.inventory import Node
 from tonnage.model.prices import RateKey
 from tonnage.model.snapshots import TABLES, Snapshot
-from tonnage.pricing.book.inputs import Seat
+from tonnage.pricing.book.inputs import ClusterNode
 from tonnage.pricing.market import rate_key
 
 _TABLES: Final = {table.name: table for table in TABLES}
@@ -17,7 +17,7 @@ _TABLES: Final = {table.name: table for table in TABLES}
 class Nodes(NamedTuple):
     keys: set[RateKey]
     # By resource id.
-    seats: dict[str, Seat]
+    seats: dict[str, ClusterNode]
 
 
 def latest_rows(services: Services, table: str) -> Iterator[tuple[Cluster, Snapshot, list[Any]]]:
@@ -43,5 +43,5 @@ def latest_nodes(services: Services) -> Nodes:
             if key := rate_key(node):
                 nodes.keys.add(key)
             if row.resource_id:
-                nodes.seats[row.resource_id] = Seat(cluster.id, cluster.name, row.name)
+                nodes.seats[row.resource_id] = ClusterNode(cluster.id, cluster.name, row.name)
     return nodes

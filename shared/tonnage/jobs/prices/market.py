@@ -7,7 +7,7 @@ from tonnage.jobs.engine.services import Services
 from tonnage.model.inventory import Node
 from tonnage.model.price_book import Rates
 from tonnage.model.prices import Market
-from tonnage.pricing.book.lookup import Day, Lookup, Wanted, cloud_of, wanted_by
+from tonnage.pricing.book.rates import Day, Lookup, Wanted, cloud_of, wanted_by
 from tonnage.storage.prices import PriceStore
 
 

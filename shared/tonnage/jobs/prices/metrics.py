@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from tonnage.jobs.engine.services import Services
 from tonnage.jobs.prices.clusters import latest_rows
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 from tonnage.model.grouping import grouped
 from tonnage.render import metrics
 from tonnage.storage.prices import PriceStore

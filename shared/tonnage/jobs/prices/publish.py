@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from tonnage.jobs.engine.services import Services
 from tonnage.jobs.findings import publish_findings
-from tonnage.model.accounts import Account
 from tonnage.model.billing import Readings
+from tonnage.model.clouds import Account
 from tonnage.model.grouping import grouped
 from tonnage.model.jobs import Job
 from tonnage.model.price_book import Book
 from tonnage.pricing.book.calculation import calculate, commitment_findings
-from tonnage.pricing.book.inputs import Estate, Seat, estate_of
+from tonnage.pricing.book.inputs import BookInputs, ClusterNode, book_inputs
 from tonnage.pricing.book.rates import effective_prices, rates_of
 from tonnage.render.metrics import deflated_series, instance_samples
 from tonnage.storage.prices import PriceStore
@@ -25,10 +25,10 @@ def publish(
     job: Job,
     accounts: Sequence[Account],
     readings: Readings,
-    seats: Mapping[str, Seat],
+    seats: Mapping[str, ClusterNode],
 ) -> None:
     store, now = PriceStore(services.blobs), services.now()
-    estate = estate_of(
+    estate = book_inputs(
         readings,
         now,
         aws_accounts={a.id: a.name for a in accounts if a.cloud == "aws"},
@@ -50,7 +50,7 @@ def publish(
     store.book.put(replace(book, findings=findings, sources=rates.sources))
 
 
-def _calculated(services: Services, estate: Estate, fingerprint: str) -> Book:
+def _calculated(services: Services, estate: BookInputs, fingerprint: str) -> Book:
     store = PriceStore(services.blobs)
     instances, commitments, totals, warnings = calculate(estate)
     store.instances.put(instances)

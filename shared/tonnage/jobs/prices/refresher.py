@@ -8,8 +8,8 @@ from msgspec import DecodeError
 from msgspec.structs import replace
 
 from tonnage.jobs.engine.attempts import Attempt
-from tonnage.model.accounts import Account
 from tonnage.model.billing import DataKind, Period, Reading, Readings
+from tonnage.model.clouds import Account
 from tonnage.model.errors import TonnageError
 from tonnage.model.jobs import Failure
 

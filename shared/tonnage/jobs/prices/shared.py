@@ -9,13 +9,12 @@ from tonnage.clouds.gcp.prices import unit_prices
 from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.jobs.prices.refresher import Refresher
 from tonnage.jobs.prices.sign_in import AwsSignIn, google_access
-from tonnage.model.accounts import Account
 from tonnage.model.billing import HeldPlan, Offer, Readings, plan_rate_key
-from tonnage.model.clouds import Cloud
+from tonnage.model.clouds import Account, Cloud
 from tonnage.model.grouping import grouped
 from tonnage.model.prices import RateKey
-from tonnage.pricing.book.inputs import active_plans, running
-from tonnage.pricing.book.lookup import cloud_of
+from tonnage.pricing.book.inputs import active_plans, running_instances
+from tonnage.pricing.book.rates import cloud_of
 from tonnage.pricing.commitments.lots import family_of
 
 # A plan's rates are fixed when it is bought.
@@ -37,7 +36,7 @@ class SharedReader:
 
     def read(self, node_keys: set[RateKey]) -> None:
         now = self._services.now()
-        hourly = [i for i in running(self._readings, now) if i.is_billed_hourly]
+        hourly = [i for i in running_instances(self._readings, now) if i.is_billed_hourly]
         offers = {instance.offer for instance in hourly}
         offers |= {
             Offer(k.region, k.platform, "default") for k in node_keys if cloud_of(k) == "aws"

@@ -6,7 +6,7 @@ from tonnage.clouds.aws.access import AwsAccess
 from tonnage.clouds.gcp.access import GoogleAccess
 from tonnage.jobs.accounts.linking import key_of
 from tonnage.jobs.engine.services import Services
-from tonnage.model.accounts import Account
+from tonnage.model.clouds import Account
 from tonnage.model.errors import SourceError, TonnageError
 
 

@@ -26,10 +26,10 @@ from tonnage.model.notices import Notice, first_few
 from tonnage.model.price_book import Commitment, CostType, InstancePrice
 from tonnage.model.prices import Rate
 from tonnage.model.units import HOURS_PER_MONTH
-from tonnage.pricing.book.inputs import Estate, reach_of
+from tonnage.pricing.book.inputs import BookInputs, reservation_scope
 from tonnage.pricing.catalog import find_type
 from tonnage.pricing.commitments.engine import RateCard, apply_commitments
-from tonnage.pricing.commitments.lots import Kind
+from tonnage.pricing.commitments.lots import UsageKind
 
 # Time enough to get a renewal approved.
 EXPIRY_NOTICE: Final = timedelta(days=30)
@@ -40,7 +40,7 @@ _WHOLLY: Final = 1 - 1e-9
 # PART: The commitments that are held, how far each is used, and what to do about them.
 
 
-def holdings(estate: Estate, simulation: Simulation) -> list[Commitment]:
+def holdings(estate: BookInputs, simulation: Simulation) -> list[Commitment]:
     uses = {use.id: use for use in (*simulation.reservations, *simulation.savings_plans)}
     rows = [
         Commitment(
@@ -90,7 +90,9 @@ def commitment_findings(
             yield _finding("expiring_commitment", held, summary, None)
 
 
-def _common(estate: Estate, held: HeldReservation | HeldPlan, use: CommitmentUse) -> dict[str, Any]:
+def _common(
+    estate: BookInputs, held: HeldReservation | HeldPlan, use: CommitmentUse
+) -> dict[str, Any]:
     return {
         "id": held.id,
         "account_id": held.account,
@@ -149,7 +151,7 @@ class _Shelf(NamedTuple):
     source: Literal["regional_list", "built_in"] | None
 
 
-def calculate(estate: Estate) -> Calculation:
+def calculate(estate: BookInputs) -> Calculation:
     shelves = [_shelf(estate, instance) for instance in estate.instances]
     pairs = list(zip(estate.instances, shelves, strict=True))
     usage = [row for instance, shelf in pairs if (row := _usage(estate, instance, shelf))]
@@ -158,14 +160,14 @@ def calculate(estate: Estate) -> Calculation:
     )
     simulation, guessed = apply_commitments(scenario, _rate_cards(estate))
     costs = {cost.id: cost for cost in simulation.usage}
-    reaches = set(map(reach_of, estate.lacking_upfront))
-    doubted = guessed | {i.id for i in estate.instances if reach_of(i) in reaches}
+    reaches = set(map(reservation_scope, estate.lacking_upfront))
+    doubted = guessed | {i.id for i in estate.instances if reservation_scope(i) in reaches}
     rows = [_price(estate, i, shelf, costs.get(i.id), i.id in doubted) for i, shelf in pairs]
     warnings = [*estate.gaps, *_warnings(estate, rows, len(guessed))]
     return Calculation(rows, holdings(estate, simulation), simulation.totals, warnings)
 
 
-def _shelf(estate: Estate, instance: Instance) -> _Shelf:
+def _shelf(estate: BookInputs, instance: Instance) -> _Shelf:
     if not instance.is_billed_hourly:
         return _Shelf(None, None)
     if price := estate.list_prices.get(str(instance.offer), {}).get(instance.instance_type):
@@ -176,7 +178,7 @@ def _shelf(estate: Estate, instance: Instance) -> _Shelf:
     return _Shelf(None, None)
 
 
-def _usage(estate: Estate, instance: Instance, shelf: _Shelf) -> Usage | None:
+def _usage(estate: BookInputs, instance: Instance, shelf: _Shelf) -> Usage | None:
     spot_rate = None
     if instance.lifecycle == "spot":
         key = spot_key(instance.zone, instance.platform, instance.instance_type)
@@ -197,7 +199,7 @@ def _usage(estate: Estate, instance: Instance, shelf: _Shelf) -> Usage | None:
     )
 
 
-def _rate_cards(estate: Estate) -> dict[str, RateCard]:
+def _rate_cards(estate: BookInputs) -> dict[str, RateCard]:
     """Plans with the same rates get the same card."""
     distinct: dict[frozenset[tuple[str, float | None]], RateCard] = {}
     cards = {}
@@ -209,7 +211,7 @@ def _rate_cards(estate: Estate) -> dict[str, RateCard]:
 
 
 def _rate_card(rates: Mapping[str, float | None], fallback: float) -> RateCard:
-    def rate_of(kind: Kind) -> Rate | None:
+    def rate_of(kind: UsageKind) -> Rate | None:
         instance_type, *offer = kind.machine
         if rate := rates.get(plan_rate_key(Offer(*offer), instance_type)):
             return Rate(rate)
@@ -219,7 +221,7 @@ def _rate_card(rates: Mapping[str, float | None], fallback: float) -> RateCard:
 
 
 def _price(
-    estate: Estate, instance: Instance, shelf: _Shelf, cost: UsageCost | None, is_guessed: bool
+    estate: BookInputs, instance: Instance, shelf: _Shelf, cost: UsageCost | None, is_guessed: bool
 ) -> InstancePrice:
     reserved, planned = (cost.reserved_fraction, cost.savings_plan_fraction) if cost else (0.0, 0.0)
     is_spot = instance.lifecycle == "spot"
@@ -258,7 +260,7 @@ def _price(
     )
 
 
-def _warnings(estate: Estate, rows: Sequence[InstancePrice], guessed: int) -> Iterator[Notice]:
+def _warnings(estate: BookInputs, rows: Sequence[InstancePrice], guessed: int) -> Iterator[Notice]:
     see = "GET /v1/price-sources shows what could not be read."
     if guessed:
         yield Notice(

@@ -23,7 +23,7 @@ _ESSENTIAL: Final = ("regions", "instances", "reservations", "savings_plans")
 # PART: Rates for reservations whose upfront price AWS no longer lists.
 
 
-def with_rates(
+def _with_rates(
     reservations: Sequence[HeldReservation], list_prices: Mapping[str, Prices], fallback: float
 ) -> Iterator[HeldReservation]:
     """One that has nothing to estimate from is left out: covered usage never costs 0."""
@@ -34,7 +34,7 @@ def with_rates(
             yield replace(held, hourly_rate=rate)
 
 
-def reach_of(row: HeldReservation | Instance) -> tuple[str, str, str]:
+def reservation_scope(row: HeldReservation | Instance) -> tuple[str, str, str]:
     """A reservation can change the price of no instance with another reach than its own."""
     return family_of(row.instance_type), row.region, row.platform
 
@@ -48,7 +48,7 @@ def _list_price(held: HeldReservation, list_prices: Mapping[str, Prices]) -> flo
 # PART: All that the price book is calculated from, without the times at which it was read.
 
 
-class Seat(NamedTuple):
+class ClusterNode(NamedTuple):
     """The node that an instance is, in a cluster's latest snapshot."""
 
     cluster_id: str
@@ -56,7 +56,7 @@ class Seat(NamedTuple):
     node_name: str
 
 
-class Estate(Struct, kw_only=True):
+class BookInputs(Struct, kw_only=True):
     has_instances: bool
     gaps: list[Notice]
     instances: list[Instance]
@@ -73,7 +73,7 @@ class Estate(Struct, kw_only=True):
     # By account, because each has its own names for a region's zones.
     spot_prices: dict[str, Prices]
     account_names: dict[str, str]
-    seats: dict[str, Seat]
+    seats: dict[str, ClusterNode]
 
 
 def merged(parts: Sequence[Readings]) -> Readings:
@@ -81,7 +81,7 @@ def merged(parts: Sequence[Readings]) -> Readings:
     return Readings(**{name: [r for part in parts for r in getattr(part, name)] for name in names})
 
 
-def running(readings: Readings, now: datetime) -> list[Instance]:
+def running_instances(readings: Readings, now: datetime) -> list[Instance]:
     by_id = {i.id: i for _, instances in usable(readings.instances, now) for i in instances}
     return [by_id[instance_id] for instance_id in sorted(by_id)]
 
@@ -91,28 +91,28 @@ def active_plans(readings: Readings, now: datetime) -> list[HeldPlan]:
     return [plan for _, plan in sorted(plans.items()) if plan.expires_at > now]
 
 
-def estate_of(
+def book_inputs(
     readings: Readings,
     now: datetime,
     *,
     aws_accounts: Mapping[str, str],
-    seats: Mapping[str, Seat],
+    seats: Mapping[str, ClusterNode],
     plan_rate_fallback: float,
-) -> Estate:
+) -> BookInputs:
     """`aws_accounts` has the name of each that is linked, by id."""
-    instances = running(readings, now)
+    instances = running_instances(readings, now)
     reservations = {r.id: r for _, held in usable(readings.reservations, now) for r in held}
     active = [r for _, r in sorted(reservations.items()) if r.expires_at > now]
     list_prices = {f"{r.region}/{r.subject}": p for r, p in usable(readings.list_prices, now)}
     spot_prices: dict[str, Prices] = {}
     for reading, prices in usable(readings.spot_prices, now):
         spot_prices.setdefault(reading.account_id, {}).update(prices)
-    return Estate(
+    return BookInputs(
         has_instances=any(usable(readings.instances, now)),
         gaps=_gaps(readings, now, aws_accounts),
         instances=instances,
         credit_modes={k: v for _, m in usable(readings.credit_modes, now) for k, v in m.items()},
-        reservations=list(with_rates(active, list_prices, plan_rate_fallback)),
+        reservations=list(_with_rates(active, list_prices, plan_rate_fallback)),
         lacking_upfront=[held for held in active if held.lacks_upfront],
         plans=active_plans(readings, now),
         plan_rates={r.subject or "": rates for r, rates in usable(readings.plan_rates, now)},

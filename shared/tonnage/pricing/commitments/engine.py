@@ -22,23 +22,23 @@ from tonnage.model.notices import Notice, first_few
 from tonnage.model.prices import Rate
 from tonnage.pricing.commitments.lots import (
     Balance,
-    Kind,
     Lot,
     Machine,
     Pool,
+    UsageKind,
     family_of,
     flexible_units,
     gather,
     machine_of,
+    normalised,
     owners_first,
-    spelled,
 )
 
 # What a reservation and the usage that it covers have in common, and the size of one instance.
 Matcher = Callable[[Machine, str], tuple[tuple[str, ...], float]]
 # What a plan charges for one unit, or `None` for usage that it does not cover. Plans that share
 # one card are spent together.
-RateCard = Callable[[Kind], Rate | None]
+RateCard = Callable[[UsageKind], Rate | None]
 _Tier = list[tuple[Rate, list[Lot]]]
 # Savings that agree to this many places are equal: 1 - 0.03/0.04 and 1 - 0.003/0.004 must tie.
 _SAVING_PLACES: Final = 9
@@ -73,7 +73,7 @@ def _apply(
 ) -> list[Balance]:
     scopes: dict[tuple[str, ...], list[Balance]] = {}
     for row in reservations:
-        scope, units = match(machine_of(row), spelled(row.zone))
+        scope, units = match(machine_of(row), normalised(row.zone))
         size, cost = row.instances * units, row.instances * row.hourly_rate
         scopes.setdefault(scope, []).append(Balance(row.id, row.account, size, cost, size))
     matching = grouped(lots, lambda lot: match(lot.kind.machine, lot.zone)[0])
@@ -124,7 +124,7 @@ def in_scope(
     )
     by_type = grouped(plans, lambda plan: plan.type)
     narrow = grouped(
-        by_type.get("ec2_instance", ()), lambda p: (spelled(p.family), spelled(p.region))
+        by_type.get("ec2_instance", ()), lambda p: (normalised(p.family), normalised(p.region))
     )
     for scope, scoped in narrow.items():
         yield scoped, families.get(scope, [])

@@ -69,7 +69,7 @@ class Machine(NamedTuple):
     tenancy: str
 
 
-class Kind(NamedTuple):
+class UsageKind(NamedTuple):
     """Usage that every Savings Plan treats alike."""
 
     service: str
@@ -85,7 +85,7 @@ class Lot:
 
     account: str
     zone: str
-    kind: Kind
+    kind: UsageKind
     rows: list[Usage]
     quantity: float
     uncovered: float = 1.0
@@ -128,7 +128,7 @@ class Pool:
 
 
 def gather(usage: Iterable[Usage]) -> list[Lot]:
-    alike = grouped(usage, lambda row: (row.account, spelled(row.zone), _kind(row)))
+    alike = grouped(usage, lambda row: (row.account, normalised(row.zone), _kind(row)))
     return [Lot(*key, rows, fsum(row.quantity for row in rows)) for key, rows in alike.items()]
 
 
@@ -148,7 +148,7 @@ def machine_of(row: Usage | Reservation) -> Machine:
 
 
 @lru_cache(maxsize=4096)
-def spelled(name: str | None) -> str:
+def normalised(name: str | None) -> str:
     text = (name or "").strip().lower()
     return _SYNONYMS.get(text, text)
 
@@ -157,11 +157,11 @@ def spelled(name: str | None) -> str:
 def _machine(
     instance_type: str | None, region: str | None, zone: str | None, platform: str, tenancy: str
 ) -> Machine:
-    if region is None and (match := _REGION.match(spelled(zone))):
+    if region is None and (match := _REGION.match(normalised(zone))):
         region = match[0]
-    return Machine(*map(spelled, (instance_type, region, platform, tenancy)))
+    return Machine(*map(normalised, (instance_type, region, platform, tenancy)))
 
 
-def _kind(row: Usage) -> Kind:
+def _kind(row: Usage) -> UsageKind:
     rates = row.on_demand_rate, row.compute_plan_rate, row.instance_plan_rate
-    return Kind(spelled(row.service), machine_of(row), *rates)
+    return UsageKind(normalised(row.service), machine_of(row), *rates)
