@@ -87,10 +87,10 @@ def _account(number: int, clusters: int) -> Account:
 
 
 def _calls_a_thing(meter: _Meter, accounts: list[Account], clusters: int) -> float:
-    from tonnage.clouds.registry import scan_account
+    from tonnage.clouds.registry import reader_for
 
     meter.calls.clear()
-    listings = [scan_account(account) for account in accounts]
+    listings = [reader_for(account).scan() for account in accounts]
     regions = sum(len(listing.listed_regions) for listing in listings)
     pools = sum(len(cluster.pools) for listing in listings for cluster in listing.clusters)
     if (regions, pools) != (17 * len(accounts), len(GROUPS) * clusters):

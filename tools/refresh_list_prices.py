@@ -20,6 +20,7 @@ from tonnage.clouds.aws.prices import list_prices
 from tonnage.clouds.gcp.access import GoogleAccess
 from tonnage.clouds.gcp.prices import unit_prices
 from tonnage.model.billing import Offer, Prices, unit_prices_key
+from tonnage.model.clouds import CLOUDS
 from tonnage.model.errors import TonnageError
 from tonnage.pricing import catalog
 from tonnage.pricing.catalog import machine_price
@@ -28,11 +29,11 @@ TABLE: Final = Path(catalog.__file__).with_name("list_prices.json")
 
 
 def _aws(_names: Sequence[str]) -> Prices:
-    return list_prices(AwsAccess(None), Offer(catalog.PRICED_REGION["aws"], "linux", "default"))
+    return list_prices(AwsAccess(None), Offer(CLOUDS["aws"].priced_region, "linux"))
 
 
 def _gcp(names: Sequence[str]) -> Prices:
-    key = unit_prices_key(catalog.PRICED_REGION["gcp"], "on_demand")
+    key = unit_prices_key(CLOUDS["gcp"].priced_region, "on_demand")
     units = unit_prices(GoogleAccess(None)).get(key, {})
     return {name: price for name in names if (price := machine_price(name, units))}
 

@@ -5,14 +5,14 @@ import pytest
 
 from tests.support.aws_clouds import HOST_ACCOUNT, LINKED_ACCOUNT, aws_account, role_arn
 from tests.support.google import AUTHORITY
-from tonnage.clouds.registry import member_accounts, scan_account
+from tonnage.clouds.registry import reader_for
 from tonnage.model.errors import SourceError
 
 EAST, WEST = "us-east-1", "eu-west-1"
 
 
 def scan(**settings):
-    return scan_account(aws_account(**{"regions": (EAST, WEST)} | settings))
+    return reader_for(aws_account(**{"regions": (EAST, WEST)} | settings)).scan()
 
 
 def pools(cluster):
@@ -312,7 +312,7 @@ def test_an_organisation_gives_its_other_active_members_the_same_role(cloud):
         role_arn=role.format(LINKED_ACCOUNT), organization=True, primary=True, regions=(WEST,)
     )
 
-    members = member_accounts(owner)
+    members = reader_for(owner).members()
 
     assert [(m.id, m.name, m.role_arn) for m in members] == [
         ("2" * 12, "team 2", role.format("2" * 12)),
@@ -327,4 +327,4 @@ def test_members_that_cannot_be_listed_are_an_error_and_not_an_empty_list(cloud)
     cloud.fail("organizations:ListAccounts", "AccessDeniedException", 400)
 
     with pytest.raises(SourceError, match="organizations:ListAccounts was denied"):
-        member_accounts(aws_account(organization=True))
+        reader_for(aws_account(organization=True)).members()

@@ -1,14 +1,14 @@
 import pytest
 
 from tests.support.google import AUTHORITY, PROJECT, error, gcp_account, key_file
-from tonnage.clouds.registry import scan_account
+from tonnage.clouds.registry import reader_for
 from tonnage.model.clouds import resource_id
 
 A, B = "us-central1-a", "us-central1-b"
 
 
 def scan():
-    return scan_account(gcp_account(), key_file())
+    return reader_for(gcp_account(), lambda: key_file()).scan()
 
 
 def counts(cluster):

@@ -229,7 +229,7 @@ def money_cloud():
                     clients[place] = new_client(*place)
                 return clients[place]
 
-    with mock.patch("tonnage.jobs.prices.sign_in.AwsAccess", Access):
+    with mock.patch("tonnage.clouds.aws.reader.AwsAccess", Access):
         yield money
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Annotated, Any, Final, Literal
 
 from msgspec import structs
@@ -10,13 +9,13 @@ from typer import Option
 
 from tonnage.cli.failures import tell
 from tonnage.cli.output import print_json, print_tables
-from tonnage.clouds.registry import member_accounts, scan_account
+from tonnage.clouds.registry import reader_for, unlinked_account
 from tonnage.clouds.scanning import ScanErrors, concurrently
-from tonnage.model.clouds import Account, Cloud
+from tonnage.model.clouds import Account, account_of_role
 from tonnage.model.discovery import FoundCluster, Listing, ScanError
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
 
-ACCOUNTS_AT_ONCE: Final = 4
+_ACCOUNTS_AT_ONCE: Final = 4
 _ROLE_ARN: Final = re.compile(r"arn:aws[a-z-]*:iam::(\d{12}):role/\S+")
 _REGION: Final = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
 _PROJECT: Final = re.compile(r"[a-z0-9][-a-z0-9.:]*")
@@ -67,8 +66,9 @@ def discover(
     errors: list[ScanError] = []
     if regions or role_arn or not projects:
         accounts, errors = _aws_accounts(regions, role_arn, external_id, organization)
-    accounts += [_account(project, "gcp") for project in projects]
-    _report(concurrently(scan_account, accounts, ACCOUNTS_AT_ONCE), errors, output)
+    accounts += [unlinked_account("gcp", project) for project in projects]
+    listings = concurrently(lambda each: reader_for(each).scan(), accounts, _ACCOUNTS_AT_ONCE)
+    _report(listings, errors, output)
 
 
 def _check(flag: str, values: Sequence[str], shape: re.Pattern[str], example: str) -> None:
@@ -83,20 +83,18 @@ def _aws_accounts(
 ) -> tuple[list[Account], list[ScanError]]:
     from tonnage.clouds.aws.access import AwsAccess
 
-    account = _account("", "aws", regions=regions, role_arn=role_arn, external_id=external_id)
+    account = structs.replace(
+        unlinked_account("aws"), regions=regions, role_arn=role_arn, external_id=external_id
+    )
     try:
-        number = role_arn.split(":")[4] if role_arn else AwsAccess(account).caller_account()
+        number = account_of_role(role_arn) if role_arn else AwsAccess(account).caller_account()
     except (SourceError, TransientError) as error:
         return [], [ScanError(account=None, region=None, code=error.code, message=error.message)]
-    accounts, faults = [structs.replace(account, id=number, name=number)], ScanErrors(number)
+    accounts, failures = [structs.replace(account, id=number, name=number)], ScanErrors(number)
     if organization:
-        with faults.noted(None):
-            accounts += member_accounts(accounts[0])
-    return accounts, list(faults.errors())
-
-
-def _account(name: str, cloud: Cloud, **access: Any) -> Account:
-    return Account(id=name, name=name, cloud=cloud, created_at=datetime.now(UTC), **access)
+        with failures.noted(None):
+            accounts += reader_for(accounts[0]).members()
+    return accounts, list(failures.errors())
 
 
 def _report(listings: Sequence[Listing], earlier: Sequence[ScanError], output: str) -> None:

@@ -1,1 +1,1 @@
-"""What is read from AWS and GCP. Nothing here writes to either."""
+"""What is read from the clouds. Nothing here writes to any."""

@@ -1,4 +1,4 @@
-"""Turning a machine's samples, from either cloud, into its mean, peak and hours."""
+"""Turning a machine's samples, from any cloud, into its mean, peak and hours."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from statistics import fmean
 from typing import Final, TypeVar
 
+from tonnage.model.clouds import CloudMonitor
 from tonnage.model.discovery import NodeUsage
-from tonnage.model.inventory import UsageSource
 
 T = TypeVar("T")
 # A figure for each period that has samples.
@@ -36,7 +36,7 @@ class Window:
 
 def summarise(
     window: Window,
-    source: UsageSource,
+    source: CloudMonitor,
     cpu_means: Series,
     cpu_peaks: Series,
     memory_peaks_bytes: Series,

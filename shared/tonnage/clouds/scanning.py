@@ -1,4 +1,4 @@
-"""What the scans of both clouds share: failures that stop nothing else, and counting a pool."""
+"""What the clouds' scans share: failures that stop nothing else, and counting a pool."""
 
 import base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -75,7 +75,7 @@ def counted_pool(
 
 
 def pem_from(encoded: str | None) -> str | None:
-    """Both clouds wrap a cluster's certificate authority in base64."""
+    """The clouds wrap a cluster's certificate authority in base64."""
     try:
         text = base64.b64decode(encoded or "").decode("ascii")
     except ValueError:

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import cache
-from typing import TYPE_CHECKING, Final, Literal
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Final, Literal
 from urllib.parse import urlsplit
 
 import msgspec
 
-from tonnage.jobs.accounts.linking import key_of
+from tonnage.jobs.accounts.linking import reader_of
 from tonnage.jobs.engine.attempts import LEASE, Attempt
 from tonnage.jobs.engine.services import Services
-from tonnage.model.clouds import Account, Cloud
+from tonnage.model.clouds import CLOUDS, Cloud, cloud_of_provider
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import ConflictError, SourceError, TransientError
 from tonnage.model.jobs import Job, Progress
@@ -25,6 +25,7 @@ from tonnage.storage.layout import SOURCE_LEASES
 from tonnage.storage.records import check_format, digest
 
 if TYPE_CHECKING:
+    from tonnage.clouds.registry import CloudReader
     from tonnage.sources.kubernetes.client import KubeClient
     from tonnage.sources.kubernetes.config import KubeConfig
 
@@ -34,11 +35,11 @@ _LONGEST_WAIT: Final = timedelta(hours=12)
 Holders = dict[str, datetime]
 
 
-# PART: Limiting the workers that query one source: a shared store may hold every cluster's metrics.
-
-
 def with_source_lease(attempt: Attempt, address: str, work: Callable[[], Job]) -> Job:
-    """Run `work`, or queue the job again if the source has all the workers that it may have."""
+    """Run `work`, or queue the job again if the source has all the workers that it may have.
+
+    One store may hold every cluster's metrics, and their jobs together would swamp it.
+    """
     services, job = attempt.services, attempt.job
     url = urlsplit(address)
     # A Service has no host, and is its cluster's alone.
@@ -88,9 +89,6 @@ def source_fingerprint(cluster: Cluster) -> str:
     return digest(source.type, source.address, source.selector or "", source.window)
 
 
-# PART: A cluster's source and Kubernetes API, with their credentials, ready to be read.
-
-
 def credentials_of(
     services: Services, cluster: Cluster, field: Literal["source", "kube_api"] = "source"
 ) -> Credentials:
@@ -106,25 +104,28 @@ def credentials_of(
     raise SourceError("credentials_missing", message)
 
 
-def identity_of(services: Services, cluster: Cluster) -> CloudIdentity:
-    """Sign in as the account that the cluster was found in, else as the host."""
-    from tonnage.clouds.aws.access import AwsAccess
+def _identity_of(services: Services, cluster: Cluster) -> CloudIdentity:
+    reader = _readers(services, cluster)
 
-    def account(cloud: Cloud) -> Account | None:
-        linked = services.accounts.find(cluster.found.account) if cluster.found else None
-        return linked if linked and linked.cloud == cloud else None
+    def credentials(cloud: Cloud) -> Any:
+        return reader(cloud).source_credentials()
+
+    clouds = {row.identity_field: row.id for row in CLOUDS.values() if row.identity_field}
+    return CloudIdentity(**{field: partial(credentials, cloud) for field, cloud in clouds.items()})
+
+
+def _readers(services: Services, cluster: Cluster) -> Callable[[Cloud], "CloudReader"]:
+    """Sign in as the account that the cluster was found in, else as the host."""
 
     @cache
-    def google() -> Callable[[], str]:
-        from tonnage.clouds.gcp.access import GoogleAccess
+    def reader(cloud: Cloud) -> "CloudReader":
+        from tonnage.clouds.registry import unlinked_account
 
-        project = account("gcp")
-        return GoogleAccess(project, key_of(services, project) if project else None).token
+        linked = services.accounts.find(cluster.found.account) if cluster.found else None
+        account = linked if linked and linked.cloud == cloud else unlinked_account(cloud)
+        return reader_of(services, account)
 
-    return CloudIdentity(
-        aws_credentials=cache(lambda: AwsAccess(account("aws")).credentials()),
-        google_token=lambda: google()(),
-    )
+    return reader
 
 
 @contextmanager
@@ -136,7 +137,7 @@ def open_source(services: Services, cluster: Cluster) -> Iterator[Connection]:
         with open_cluster_api(services, cluster) as kube:
             yield ConnectionWithAdvice(connect_to_service(kube, source), source, network)
         return
-    credentials, identity = credentials_of(services, cluster), identity_of(services, cluster)
+    credentials, identity = credentials_of(services, cluster), _identity_of(services, cluster)
     with connect(
         source,
         credentials,
@@ -170,19 +171,31 @@ def check_kube_access(cluster: Cluster) -> None:
 
 
 def _kube_config(services: Services, cluster: Cluster) -> "KubeConfig":
-    """A cloud's token goes only to the address that the cloud itself gave for the cluster."""
     from tonnage.sources.kubernetes.config import KubeConfig
-    from tonnage.sources.kubernetes.managed import for_eks, for_gke
 
     check_kube_access(cluster)
     if api := cluster.kube_api:
         token = credentials_of(services, cluster, "kube_api").bearer_token
         get_token = (lambda: token.strip()) if token else None
         return KubeConfig(server=api.url, ca_certificate=api.ca_certificate, token=get_token)
-    found, identity = cluster.found, identity_of(services, cluster)
+    found, reader = cluster.found, _readers(services, cluster)
     assert found
     assert found.endpoint
-    if found.provider == "gke":
-        return for_gke(found.endpoint, found.ca_certificate, identity.google_token)
-    authority = found.ca_certificate or ""
-    return for_eks(found.endpoint, authority, found.name, found.region, identity.aws_credentials)
+    cloud = cloud_of_provider(found.provider).id
+    return managed_config(
+        found.endpoint, found.ca_certificate, lambda: reader(cloud).kube_token(found)
+    )
+
+
+def managed_config(endpoint: str, ca: str | None, token: Callable[[], str]) -> "KubeConfig":
+    """`endpoint` is sent the cloud's token, so it and `ca` must come from the cloud itself.
+
+    One with a public certificate, such as GKE's DNS endpoint, takes no `ca`.
+    """
+    from tonnage.sources.kubernetes.config import KubeConfig, decode_pem
+
+    return KubeConfig(
+        server="https://" + endpoint.rpartition("://")[2],
+        ca_certificate=decode_pem(ca, "the cluster's CA certificate") if ca else None,
+        token=token,
+    )

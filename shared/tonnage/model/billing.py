@@ -1,6 +1,6 @@
 """What is read from the clouds about money, each piece with its age and its last failure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -42,7 +42,12 @@ class Offer(NamedTuple):
 
     region: str
     platform: str
-    tenancy: str
+    tenancy: str = "default"
+
+    @property
+    def subject(self) -> str:
+        """Of the readings of its price list and its bill."""
+        return f"{self.platform}/{self.tenancy}"
 
     def __str__(self) -> str:
         return "/".join(self)
@@ -140,9 +145,15 @@ class Readings(Struct, omit_defaults=True):
     bill: list[Reading[list[BillRow]]] = []
     # By `plan_rate_key`. `None` is a combination that AWS has no rate for.
     plan_rates: list[Reading[dict[str, float | None]]] = []
+    # On demand, by instance type in lower case. The subject is an offer's.
     list_prices: list[Reading[Prices]] = []
-    # GCP's, by `unit_prices_key`.
+    # Of the parts of a machine, by `unit_prices_key`.
     unit_prices: list[Reading[dict[str, Prices]]] = []
+
+    @classmethod
+    def merged(cls, parts: Sequence["Readings"]) -> "Readings":
+        names = cls.__struct_fields__
+        return cls(**{name: [r for part in parts for r in getattr(part, name)] for name in names})
 
     def __iter__(self) -> Iterator[Reading[Any]]:
         for name in self.__struct_fields__:

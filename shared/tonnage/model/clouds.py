@@ -1,110 +1,45 @@
-"""The clouds."""
+"""The table of clouds, with the settings of their accounts and what names tell of their products.
+
+Outside its own package under `tonnage.clouds`, a cloud is described here and nowhere else.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Final, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Final, Literal, NamedTuple
 
-from msgspec import Struct
-
-from tonnage.model.inventory import Node
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 if TYPE_CHECKING:
     from tonnage.model.days import DayFacts
+    from tonnage.model.inventory import Node
 
 Cloud = Literal["aws", "gcp"]
 # A cloud's managed Kubernetes.
 Provider = Literal["eks", "gke"]
 # AWS has the first three. `gcp` is a forwarding rule.
 LoadBalancerKind = Literal["network", "application", "classic", "gcp"]
-_AWS: Final = re.compile(r"aws://.*/(i-[0-9a-z]+)")
-_GCE: Final = re.compile(r"gce://([^/]+)/([^/]+)/([^/]+)")
-_AZURE: Final = re.compile(r"azure://(/subscriptions/.+)")
-_DISK_IN_A_NAME: Final = re.compile(
-    r"(?<![a-z0-9])(gp[23]|io[12]|st1|sc1|pd-(?:standard|balanced|ssd))(?![a-z0-9])"
-)
-_GKE_CLASSES: Final = {"standard-rwo": "pd-balanced", "premium-rwo": "pd-ssd"}
-_NETWORK_HOST: Final = re.compile(r".+\.elb\.[a-z0-9-]+\.amazonaws\.com(\.cn)?")
-# An application load balancer is named alike, but belongs to an Ingress and never to a Service.
-_CLASSIC_HOST: Final = re.compile(r".+\.[a-z0-9-]+\.elb\.amazonaws\.com(\.cn)?")
+# Where a cloud keeps the usage of its machines.
+CloudMonitor = Literal["cloudwatch", "cloud_monitoring"]
 
-
-# PART: The clouds, and what names and labels tell of their products.
-
-
-class CloudFacts(NamedTuple):
-    id: Cloud
-    name: str
-    # Its managed Kubernetes.
-    provider: Provider
-    # What its nodes' provider ids start with.
-    scheme: str
-
-
-CLOUDS: Final = {
-    each.id: each
-    for each in (
-        CloudFacts("aws", "AWS", "eks", "aws"),
-        CloudFacts("gcp", "Google Cloud", "gke", "gce"),
-    )
-}
-
-
-def cloud_of_day(facts: "DayFacts") -> CloudFacts | None:
-    by_hint = {hint: each for each in CLOUDS.values() for hint in (each.provider, each.scheme)}
-    schemes = ((node.provider_id or "").partition(":")[0] for node in facts.inventory.nodes)
-    return next((by_hint[hint] for hint in (facts.provider, *schemes) if hint in by_hint), None)
-
-
-def resource_id(provider_id: str | None) -> str | None:
-    """The id that the cloud's bill and metrics use, or `None` when there is no such machine."""
-    text = (provider_id or "").strip()
-    if match := _GCE.fullmatch(text):
-        project, zone, name = match.groups()
-        return f"//compute.googleapis.com/projects/{project}/zones/{zone}/instances/{name}"
-    match = _AWS.fullmatch(text) or _AZURE.fullmatch(text)
-    return match[1] if match else None
-
-
-# PART: What names and labels tell of the cloud's products behind a cluster.
-
-
-def provider_of(nodes: Iterable[Node]) -> Provider | None:
-    """A provider id is not enough: a cluster that its owner runs on EC2 pays no fee."""
-    for node in nodes:
-        version = node.kubelet_version or ""
-        if "-eks-" in version or node.compute == "fargate" or _has(node, "eks_amazonaws_com_"):
-            return "eks"
-        if "-gke." in version or _has(node, "cloud_google_com_gke_"):
-            return "gke"
-        if node.name.startswith(("gke-", "gk3-")) and (node.provider_id or "").startswith("gce:"):
-            return "gke"
-    return None
-
-
-def disk_type(storage_class: str | None, provider: Provider | None) -> str | None:
-    """No metric has a class's parameters, so only its name can tell."""
-    name = (storage_class or "").lower()
-    if name == "standard" and provider == "gke":
-        return "pd-standard"
-    named = set(_DISK_IN_A_NAME.findall(name))
-    return named.pop() if len(named) == 1 else _GKE_CLASSES.get(name)
-
-
-def load_balancer_kind(hosts: Iterable[str], provider: Provider | None) -> LoadBalancerKind | None:
-    for host in hosts:
-        if _NETWORK_HOST.fullmatch(host):
-            return "network"
-        if _CLASSIC_HOST.fullmatch(host):
-            return "classic"
-    return "gcp" if provider == "gke" else None
-
-
-def _has(node: Node, label_prefix: str) -> bool:
-    return any(key.startswith(label_prefix) for key in node.labels)
-
-
-# PART: A linked AWS account or GCP project.
+_RoleArn = Annotated[
+    str, Meta(pattern=r"^arn:aws[a-z-]*:iam::[0-9]{12}:role/[A-Za-z0-9_+=,.@/-]+$", max_length=600)
+]
+_ExternalId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_+=,.@:/-]{2,1224}$")]
+_Region = Annotated[str, Meta(pattern=r"^[a-z]{2,4}(-[a-z]+){1,2}-[0-9]{1,2}$")]
+_ProjectId = Annotated[str, Meta(pattern=r"^([a-z0-9.-]{1,60}:)?[a-z][a-z0-9-]{4,28}[a-z0-9]$")]
+_IdentityProvider = Annotated[
+    str,
+    Meta(
+        pattern=r"^(//iam\.googleapis\.com/)?projects/[0-9]+/locations/global"
+        r"/workloadIdentityPools/[a-z0-9-]+/providers/[a-z0-9-]+$",
+        max_length=300,
+    ),
+]
+_Email = Annotated[str, Meta(pattern=r"^[a-z0-9._-]+@[a-z0-9.-]+$", max_length=200)]
+_TableName = Annotated[
+    str, Meta(pattern=r"^[a-z0-9.:-]+\.[A-Za-z0-9_]+\.[A-Za-z0-9_]+$", max_length=500)
+]
 
 
 class Account(Struct, frozen=True, kw_only=True):
@@ -132,3 +67,197 @@ class Account(Struct, frozen=True, kw_only=True):
     has_service_account_key: bool = False
     # `project.dataset.table`
     billing_export_table: str | None = None
+
+
+class AccountChanges(Struct, kw_only=True, forbid_unknown_fields=True):
+    """`service_account_key` is write-only: the key file's JSON, as text or as an object."""
+
+    name: Annotated[str, Meta(max_length=253, pattern=r"\S")] | UnsetType = UNSET
+    primary: bool | UnsetType = UNSET
+    role_arn: _RoleArn | UnsetType = UNSET
+    external_id: _ExternalId | UnsetType = UNSET
+    regions: Annotated[tuple[_Region, ...], Meta(max_length=100)] | UnsetType = UNSET
+    organization: bool | UnsetType = UNSET
+    workload_identity_provider: _IdentityProvider | UnsetType | None = UNSET
+    service_account: _Email | UnsetType | None = UNSET
+    service_account_key: str | dict[str, str] | UnsetType | None = UNSET
+    billing_export_table: _TableName | UnsetType | None = UNSET
+
+
+class NewAccount(AccountChanges, kw_only=True):
+    """AWS needs `role_arn`, and is given an `external_id` if none is sent. GCP, `project_id`."""
+
+    cloud: Cloud
+    project_id: _ProjectId | UnsetType = UNSET
+
+
+class LoadBalancerFacts(NamedTuple):
+    hourly_price: float
+    # What its host names match, where they tell its kind.
+    hosts: re.Pattern[str] | None = None
+    # Where `hourly_price` pays for several together: how many, and what each further one costs.
+    bundle: tuple[int, float] | None = None
+
+
+class CloudFacts(Struct, frozen=True, kw_only=True):
+    id: Cloud
+    name: str
+    # Its `CloudReader`, which is imported on first use.
+    reader: str
+    # Its own fields of `NewAccount`. The first is required, and gives the account's id.
+    settings: tuple[str, ...]
+    account_id: Callable[[str], str] = str
+    # The field of `CloudIdentity` that its credentials fill, if a source can be read with them.
+    identity_field: str | None = None
+
+    provider: Provider
+    # A provider id is not enough: a cluster that its owner runs on EC2 pays no fee.
+    is_managed: Callable[["Node"], bool]
+    # What its nodes' provider ids start with, all of one, and the resource id from its groups.
+    scheme: str
+    provider_id: re.Pattern[str]
+    resource_id: str
+    # In lower case. The first row that matches has the type, so put a narrower pattern earlier.
+    instance_types: re.Pattern[str]
+    # Whether its reader lists instances and commitments, from which effective prices follow.
+    has_price_book: bool = False
+
+    # Where the shipped prices apply.
+    priced_region: str
+    # Dollars for a GiB-month, by disk type.
+    disk_prices: Mapping[str, float] = {}
+    # The disk types of storage classes that are named so only here, and of ones named so anywhere.
+    own_classes: Mapping[str, str] = {}
+    common_classes: Mapping[str, str] = {}
+    load_balancers: Mapping[LoadBalancerKind, LoadBalancerFacts] = {}
+    # What a Service gets when it asks for nothing else.
+    default_load_balancer: LoadBalancerKind | None = None
+
+
+def account_of_role(role_arn: str) -> str:
+    return role_arn.split(":")[4]
+
+
+def _is_eks(node: "Node") -> bool:
+    is_labelled = any(key.startswith("eks_amazonaws_com_") for key in node.labels)
+    return is_labelled or "-eks-" in (node.kubelet_version or "") or node.compute == "fargate"
+
+
+def _is_gke(node: "Node") -> bool:
+    is_labelled = any(key.startswith("cloud_google_com_gke_") for key in node.labels)
+    on_gce = (node.provider_id or "").startswith("gce:")
+    is_named = on_gce and node.name.startswith(("gke-", "gk3-"))
+    return is_labelled or "-gke." in (node.kubelet_version or "") or is_named
+
+
+_ROWS: Final = (
+    CloudFacts(
+        id="aws",
+        name="AWS",
+        reader="tonnage.clouds.aws.reader:AwsReader",
+        settings=("role_arn", "external_id", "regions", "organization"),
+        account_id=account_of_role,
+        identity_field="aws_credentials",
+        provider="eks",
+        is_managed=_is_eks,
+        scheme="aws",
+        provider_id=re.compile(r"aws://.*/(i-[0-9a-z]+)"),
+        resource_id="{}",
+        instance_types=re.compile(r"[^.]*\..*"),
+        has_price_book=True,
+        priced_region="us-east-1",
+        disk_prices=dict(gp3=0.08, gp2=0.10, io1=0.125, io2=0.125, st1=0.045, sc1=0.015),  # noqa: C408
+        load_balancers={
+            "network": LoadBalancerFacts(
+                0.0225, re.compile(r".+\.elb\.[a-z0-9-]+\.amazonaws\.com(\.cn)?")
+            ),
+            # It is named as a classic one is, but belongs to an Ingress and never to a Service.
+            "application": LoadBalancerFacts(0.0225),
+            "classic": LoadBalancerFacts(
+                0.025, re.compile(r".+\.[a-z0-9-]+\.elb\.amazonaws\.com(\.cn)?")
+            ),
+        },
+        default_load_balancer="classic",
+    ),
+    CloudFacts(
+        id="gcp",
+        name="Google Cloud",
+        reader="tonnage.clouds.gcp.reader:GoogleReader",
+        settings=(
+            "project_id",
+            "workload_identity_provider",
+            "service_account",
+            "service_account_key",
+            "billing_export_table",
+        ),
+        identity_field="google_token",
+        provider="gke",
+        is_managed=_is_gke,
+        scheme="gce",
+        provider_id=re.compile(r"gce://([^/]+)/([^/]+)/([^/]+)"),
+        resource_id="//compute.googleapis.com/projects/{}/zones/{}/instances/{}",
+        instance_types=re.compile(r"[^.]*-[^.]*"),
+        priced_region="us-central1",
+        disk_prices={"pd-standard": 0.04, "pd-balanced": 0.10, "pd-ssd": 0.17},
+        own_classes={"standard-rwo": "pd-balanced", "premium-rwo": "pd-ssd"},
+        common_classes={"standard": "pd-standard"},
+        load_balancers={"gcp": LoadBalancerFacts(0.025, bundle=(5, 0.01))},
+        default_load_balancer="gcp",
+    ),
+)
+CLOUDS: Final = {row.id: row for row in _ROWS}
+DISK_PRICES: Final = {name: price for row in _ROWS for name, price in row.disk_prices.items()}
+LOAD_BALANCERS: Final = {kind: facts for row in _ROWS for kind, facts in row.load_balancers.items()}
+
+_BY_PROVIDER: Final[dict[str | None, CloudFacts]] = {row.provider: row for row in _ROWS}
+_OWN_CLASSES: Final = {name: disk for row in _ROWS for name, disk in row.own_classes.items()}
+_DISK_IN_A_NAME: Final = re.compile(rf"(?<![a-z0-9])({'|'.join(DISK_PRICES)})(?![a-z0-9])")
+# Azure cannot be linked, but its bill can be joined to the nodes' rows by this.
+_AZURE_MACHINE: Final = re.compile(r"azure://(/subscriptions/.+)")
+
+
+def cloud_of_day(facts: "DayFacts") -> CloudFacts | None:
+    schemes = ((node.provider_id or "").partition(":")[0] for node in facts.inventory.nodes)
+    by_hint = _BY_PROVIDER | {row.scheme: row for row in _ROWS}
+    return next((by_hint[hint] for hint in (facts.provider, *schemes) if hint in by_hint), None)
+
+
+def cloud_of_type(instance_type: str) -> Cloud | None:
+    return next((row.id for row in _ROWS if row.instance_types.fullmatch(instance_type)), None)
+
+
+def cloud_of_provider(provider: Provider) -> CloudFacts:
+    return _BY_PROVIDER[provider]
+
+
+def provider_of(nodes: Iterable["Node"]) -> Provider | None:
+    return next((row.provider for node in nodes for row in _ROWS if row.is_managed(node)), None)
+
+
+def resource_id(provider_id: str | None, among: Iterable[CloudFacts] = _ROWS) -> str | None:
+    """The id that the cloud's bill and metrics use, or `None` when there is no such machine."""
+    text = (provider_id or "").strip()
+    for row in among:
+        if match := row.provider_id.fullmatch(text):
+            return row.resource_id.format(*match.groups())
+    match = _AZURE_MACHINE.fullmatch(text) if among is _ROWS else None
+    return match[1] if match else None
+
+
+def disk_type(storage_class: str | None, provider: Provider | None) -> str | None:
+    """No metric has a class's parameters, so only its name can tell."""
+    name, cloud = (storage_class or "").lower(), _BY_PROVIDER.get(provider)
+    if cloud and name in cloud.common_classes:
+        return cloud.common_classes[name]
+    named = set(_DISK_IN_A_NAME.findall(name))
+    return named.pop() if len(named) == 1 else _OWN_CLASSES.get(name)
+
+
+def load_balancer_kind(hosts: Iterable[str], provider: Provider | None) -> LoadBalancerKind | None:
+    """From its host names, or else the provider's kind if it has only one."""
+    for host in hosts:
+        for kind, facts in LOAD_BALANCERS.items():
+            if facts.hosts and facts.hosts.fullmatch(host):
+                return kind
+    cloud = _BY_PROVIDER.get(provider)
+    return cloud.default_load_balancer if cloud and len(cloud.load_balancers) == 1 else None

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tonnage.model.clouds import Provider
-from tonnage.model.inventory import CapacityType, UsageSource
+from tonnage.model.clouds import CloudMonitor, Provider
+from tonnage.model.inventory import CapacityType
 
 # `fargate` and `autopilot` bill by the pod, and have no nodes.
 PoolKind = Literal[
@@ -88,5 +88,5 @@ class NodeUsage(Struct, frozen=True, kw_only=True):
     cpu_mean: float
     cpu_peak: float
     hours: float
-    source: UsageSource
+    source: CloudMonitor
     memory_peak_bytes: float | None = None

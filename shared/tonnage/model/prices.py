@@ -15,19 +15,12 @@ CreditMode = Literal["unlimited", "standard"]
 Platform = Literal["linux", "windows"]
 
 
-# PART: A node's price and where it came from.
-
-
 class NodePrice(Struct, frozen=True):
     """`hourly_price` and `accuracy` are `None` for an unpriced node. A price of 0 is a price."""
 
     hourly_price: float | None
     source: PriceSource
     accuracy: PriceAccuracy | None
-
-
-# PART: What the clouds say that machines cost: the rungs of the price ladder that are not the
-# PART: user's.
 
 
 class RateKey(Struct, frozen=True, array_like=True, order=True):

@@ -3,16 +3,10 @@
 import re
 from typing import Final, Literal, NamedTuple
 
-from tonnage.model.clouds import Cloud
+from tonnage.model.clouds import CLOUDS, Cloud
 from tonnage.model.inventory import Node
 from tonnage.model.prices import NodePrice, PriceSource
-from tonnage.pricing.catalog import (
-    ATTACHED_PRICES,
-    PRICED_REGION,
-    find_type,
-    gpu_name,
-    takes_attached_gpus,
-)
+from tonnage.pricing.catalog import ATTACHED_PRICES, find_type, gpu_name, takes_attached_gpus
 
 Doubt = Literal[
     "spot", "windows", "region", "rate", "gpus", "source", "premium", "no_premium", "pod_rate"
@@ -23,10 +17,9 @@ MAX_HOURLY_PRICE: Final = 1_000_000
 OWN_SOURCES: Final = frozenset({"upload", "cluster"})
 
 
-# PART: What a rung of the ladder answers: a price, and each way in which it may not fit the node.
-
-
 class Quote(NamedTuple):
+    """A price, and each way in which it may not fit the node."""
+
     hourly_price: float | None
     source: PriceSource
     doubts: tuple[Doubt, ...] = ()
@@ -47,9 +40,6 @@ UNPRICED: Final = Quote(None, "unpriced")
 def is_price(rate: float | None) -> bool:
     """No cloud gives a machine away, so its 0 means that it does not know. NaN fails too."""
     return rate is not None and 0 < rate <= MAX_HOURLY_PRICE
-
-
-# PART: The `built_in` rung: a node's price from the shipped table.
 
 
 def built_in_price(node: Node) -> Quote | None:
@@ -95,4 +85,4 @@ def outside(node: Node, cloud: Cloud) -> bool:
     """Whether the node is known to run elsewhere than where the shipped prices apply."""
     place = place_of(node)
     # A zone is its region and a letter: us-east-1a, us-central1-a.
-    return bool(place) and not re.fullmatch(PRICED_REGION[cloud] + "(-?[a-z])?", place)
+    return bool(place) and not re.fullmatch(CLOUDS[cloud].priced_region + "(-?[a-z])?", place)

@@ -9,9 +9,9 @@ from tonnage.pricing.built_in import is_windows
 from tonnage.pricing.catalog import type_key
 
 # Dollars for a vCPU-hour above the baseline, in unlimited mode.
-SURPLUS_RATE: Final = 0.05
-GRAVITON_SURPLUS_RATE: Final = 0.04
-WINDOWS_SURPLUS_RATE: Final = 0.096
+_SURPLUS_RATE: Final = 0.05
+_GRAVITON_SURPLUS_RATE: Final = 0.04
+_WINDOWS_SURPLUS_RATE: Final = 0.096
 
 # By size: vCPUs, and the percentage of each that is sustained.
 _T3: Final = {
@@ -54,7 +54,7 @@ class Burstable(NamedTuple):
 
     def surplus_hourly_cost(self, node: Node, cpu_usage: float) -> float:
         """What a mean usage costs in unlimited mode."""
-        rate = WINDOWS_SURPLUS_RATE if is_windows(node) else self.surplus_rate or 0.0
+        rate = _WINDOWS_SURPLUS_RATE if is_windows(node) else self.surplus_rate or 0.0
         return round(max(min(cpu_usage, self.cpu) - self.baseline_cpu, 0.0) * rate, 8)
 
 
@@ -68,10 +68,10 @@ def _family(
 
 
 _TYPES: Final = {
-    **_family("t2.", _T2, "standard", SURPLUS_RATE),
-    **_family("t3.", _T3, "unlimited", SURPLUS_RATE),
-    **_family("t3a.", _T3, "unlimited", SURPLUS_RATE),
-    **_family("t4g.", _T3, "unlimited", GRAVITON_SURPLUS_RATE),
+    **_family("t2.", _T2, "standard", _SURPLUS_RATE),
+    **_family("t3.", _T3, "unlimited", _SURPLUS_RATE),
+    **_family("t3a.", _T3, "unlimited", _SURPLUS_RATE),
+    **_family("t4g.", _T3, "unlimited", _GRAVITON_SURPLUS_RATE),
     **_family("e2-", _E2, "standard", None),
     **_family("standard_b", _B, "standard", None),
 }

@@ -13,7 +13,6 @@ from tonnage.model.clouds import Cloud
 from tonnage.model.inventory import Node
 from tonnage.model.units import GIB, MIB
 
-PRICED_REGION: Final[dict[Cloud, str]] = {"aws": "us-east-1", "gcp": "us-central1"}
 # GCP names an n1 custom shape without its family, and gives the memory in MiB.
 _CUSTOM: Final = re.compile(r"(?:(e2|n1|n2|n2d)-)?custom-([1-9]\d{0,2})-([1-9]\d{2,6})(-ext)?")
 _CUSTOM_PREMIUM: Final = 1.05
@@ -27,7 +26,7 @@ _UNIT_PRICES: Final = {
 # What GCP charges for one GPU attached to an n1 machine.
 ATTACHED_PRICES: Final = {"T4": 0.35, "P4": 0.60, "P100": 1.46, "V100": 2.48}
 # Approximate prices of one GPU apart from any machine.
-_PRICES: Final = {
+_GPU_PRICES: Final = {
     "T4": 0.35,
     "P4": 0.60,
     "L4": 0.75,
@@ -46,13 +45,7 @@ _PRICES: Final = {
 # They show two vCPUs, and are charged for a share of them.
 _SHARED_CORES: Final = {"e2-micro": 0.25, "e2-small": 0.5, "e2-medium": 1.0}
 # Their price includes local SSDs, or memory at a second rate, which the shape does not tell.
-_INCOMPLETE: Final = re.compile(r"a2-ultragpu-.*|a3-.*|.*-ext")
-
-
-# PART: The shipped table: instance types and GPU models, with their shapes and list prices.
-
-
-# PART: The shipped table of instance types: their shapes and on-demand Linux list prices.
+_MORE_THAN_ITS_SHAPE: Final = re.compile(r"a2-ultragpu-.*|a3-.*|.*-ext")
 
 
 class InstanceType(Struct, frozen=True, array_like=True, gc=False):
@@ -104,9 +97,6 @@ def _custom_type(key: str) -> InstanceType | None:
     return InstanceType("gcp", cpu, memory_gib, 0.0, None, "amd64", None if extended else price)
 
 
-# PART: GPU models, under the many names that clouds and drivers give them, and their prices.
-
-
 def gpu_name(model: str | None) -> str | None:
     """Turn `nvidia-a100-80gb` or `NVIDIA A100-SXM4-80GB` into `A100 80GB`; `None` if unknown."""
     words = re.findall(r"[A-Z0-9]+", (model or "").upper())
@@ -117,16 +107,13 @@ def gpu_name(model: str | None) -> str | None:
         return "A100 80GB" if {"80GB", "80G", "80"} & set(words) else "A100 40GB"
     if "H100" in words and "PCIE" in words:
         return "H100 PCIe"
-    return next((word for word in words if word in _PRICES), None)
+    return next((word for word in words if word in _GPU_PRICES), None)
 
 
 def gpu_hourly_price(model: str | None) -> float | None:
     """The approximate hourly price of one GPU, or `None` for a model that is not known."""
     name = gpu_name(model)
-    return None if name is None else _PRICES[name]
-
-
-# PART: What an instance type says about a node.
+    return None if name is None else _GPU_PRICES[name]
 
 
 def with_shape(node: Node) -> Node:
@@ -146,9 +133,6 @@ def with_shape(node: Node) -> Node:
     )
 
 
-# PART: A GCP machine as the vCPUs, memory and GPUs that it is charged for.
-
-
 def billed_cores(machine_type: str) -> float | None:
     shape = find_type(machine_type)
     return _SHARED_CORES.get(machine_type) or (shape.cpu if shape else None)
@@ -159,9 +143,9 @@ def has_own_gpus(machine_type: str) -> bool:
 
 
 def machine_price(machine_type: str, units: Prices) -> float | None:
-    """`None` unless every part has a price."""
+    """A GCP machine's vCPUs, memory and GPUs together. `None` unless every part has a price."""
     shape, cores = find_type(machine_type), billed_cores(machine_type)
-    if shape is None or cores is None or _INCOMPLETE.fullmatch(machine_type):
+    if shape is None or cores is None or _MORE_THAN_ITS_SHAPE.fullmatch(machine_type):
         return None
     family = machine_type.partition("-")[0].replace("custom", "n1")
     prefix = f"{family} custom" if "custom" in machine_type else family

@@ -17,38 +17,13 @@ from tonnage.pricing.pod_billing import billed_by_pod, pod_quote
 from tonnage.pricing.warnings import price_notices
 
 # Shares of the on-demand price, whatever the instance itself is bought as.
-AUTO_MODE_SHARE: Final = 0.12
-AUTO_MODE_GPU_SHARE: Final = 0.078
+_AUTO_MODE_SHARE: Final = 0.12
+_AUTO_MODE_GPU_SHARE: Final = 0.078
 # Dollars for a vCPU and for a GiB.
-AUTOPILOT_RATES: Final = (0.004, 0.0005)
-AUTOPILOT_GPU_RATES: Final = (0.003, 0.00035)
-AUTOPILOT_GPU_SHARE: Final = 0.12
+_AUTOPILOT_RATES: Final = (0.004, 0.0005)
+_AUTOPILOT_GPU_RATES: Final = (0.003, 0.00035)
+_AUTOPILOT_GPU_SHARE: Final = 0.12
 Rung = Callable[[Node], Quote | None]
-
-
-# PART: What EKS Auto Mode and node-billed Autopilot charge on top of the machine, an hour.
-# PART: No figure here is confirmed against a vendor's price list, so a price that includes one is always
-# PART: `estimated`. Third parties report Auto Mode's 12%. Autopilot has separate fees on Spot, which are
-# PART: not known here: the on-demand ones stand in.
-
-
-def has_premium(node: Node) -> bool:
-    return node.compute in ("auto_mode", "autopilot_node")
-
-
-def premium(node: Node, on_demand_price: float) -> float:
-    node = with_shape(node)
-    if node.compute == "auto_mode":
-        return on_demand_price * (AUTO_MODE_GPU_SHARE if node.gpus else AUTO_MODE_SHARE)
-    known = find_type(node.instance_type)
-    cpu = known.cpu if known else node.cpu or 0.0
-    memory_gib = known.memory_gib if known else (node.memory_bytes or 0.0) / GIB
-    cpu_rate, gib_rate = AUTOPILOT_GPU_RATES if node.gpus else AUTOPILOT_RATES
-    gpu_price = (node.gpus or 0.0) * (gpu_hourly_price(node.gpu_model) or 0.0)
-    return cpu * cpu_rate + memory_gib * gib_rate + gpu_price * AUTOPILOT_GPU_SHARE
-
-
-# PART: The price ladder: each node takes the first price there is.
 
 
 def price_nodes(
@@ -85,13 +60,14 @@ class Ladder:
         found = None if node.compute == "autopilot" else _first(self.as_bought(node), self._found)
         if found is None:
             return UNPRICED
-        return self._with_premium(node, found) if has_premium(node) else found
+        has_premium = node.compute in ("auto_mode", "autopilot_node")
+        return self._with_premium(node, found) if has_premium else found
 
     def _with_premium(self, node: Node, quote: Quote) -> Quote:
         if quote.source in ("bill", "source"):
             return quote._replace(doubts=(*quote.doubts, "no_premium"))
         on_demand = _first(replace(node, capacity_type="on_demand"), self._listed) or quote
-        return quote.plus(premium(node, on_demand.hourly_price or 0.0), "premium")
+        return quote.plus(_premium(node, on_demand.hourly_price or 0.0), "premium")
 
 
 def _first(node: Node, rungs: Sequence[Rung]) -> Quote | None:
@@ -110,3 +86,21 @@ def _cluster_price(by_type: Mapping[str, float], node: Node) -> Quote | None:
 def _source_price(node: Node) -> Quote | None:
     price = node.source_hourly_price
     return Quote(price, "source", ("source",)) if is_price(price) else None
+
+
+def _premium(node: Node, on_demand_price: float) -> float:
+    """What EKS Auto Mode and node-billed Autopilot charge on top of the machine, an hour.
+
+    No figure is confirmed against a vendor's price list, so a price that includes one is always
+    `estimated`. Third parties report Auto Mode's 12%. Autopilot has separate fees on Spot, which
+    are not known here: the on-demand ones stand in.
+    """
+    node = with_shape(node)
+    if node.compute == "auto_mode":
+        return on_demand_price * (_AUTO_MODE_GPU_SHARE if node.gpus else _AUTO_MODE_SHARE)
+    known = find_type(node.instance_type)
+    cpu = known.cpu if known else node.cpu or 0.0
+    memory_gib = known.memory_gib if known else (node.memory_bytes or 0.0) / GIB
+    cpu_rate, gib_rate = _AUTOPILOT_GPU_RATES if node.gpus else _AUTOPILOT_RATES
+    gpu_price = (node.gpus or 0.0) * (gpu_hourly_price(node.gpu_model) or 0.0)
+    return cpu * cpu_rate + memory_gib * gib_rate + gpu_price * _AUTOPILOT_GPU_SHARE

@@ -11,7 +11,7 @@ from tonnage.pricing.built_in import Quote, is_spot, outside
 
 # Kept for the kubelet, kube-proxy and containerd.
 _RESERVED_GIB: Final = 0.25
-# vCPUs and GiB, smallest first.
+# What Fargate bills for: vCPUs and GiB, smallest first. Its GB is a GiB.
 _SIZES: Final = [
     (cpu, float(gib))
     for cpu, choices in (
@@ -30,27 +30,6 @@ _ANNOTATION: Final = re.compile(r"(\d{1,3}(?:\.\d+)?) ?vCPU (\d{1,4}(?:\.\d+)?) 
 _FREE_ON_AUTOPILOT: Final = ("kube-system", "gke-managed-*", "gke-gmp-system", "gmp-system")
 
 
-# PART: The size that Fargate bills a pod for. Its GB is a GiB.
-
-
-def provisioned_size(annotation: str | None) -> tuple[float, float] | None:
-    """Read `CapacityProvisioned`, such as `0.25vCPU 0.5GB`."""
-    match = _ANNOTATION.fullmatch((annotation or "").strip())
-    size = (float(match[1]), float(match[2])) if match else None
-    return size if size and all(size) else None
-
-
-@lru_cache(maxsize=1024)
-def size_for(cpu: float, memory_gib: float) -> tuple[float, float]:
-    """The smallest size that holds a request. One that none holds is billed as it stands."""
-    # Rounded, so that containers of 0.1 and 0.15 cores do not add up to more than 0.25.
-    cpu, memory_gib = round(cpu, 9), round(memory_gib + _RESERVED_GIB, 9)
-    return next((s for s in _SIZES if s[0] >= cpu and s[1] >= memory_gib), (cpu, memory_gib))
-
-
-# PART: The list rates of Fargate and Autopilot, which bill each pod and not the node under it.
-
-
 class Hourly(NamedTuple):
     """Dollars an hour for CPU and for memory: of one vCPU and one GiB, or of a whole pod."""
 
@@ -58,7 +37,7 @@ class Hourly(NamedTuple):
     memory: float
 
 
-class AutopilotClass(NamedTuple):
+class _AutopilotClass(NamedTuple):
     on_demand: Hourly
     spot: Hourly | None
     # Autopilot raises a request to these, and to a ratio within this range. The ratios are those
@@ -70,13 +49,13 @@ class AutopilotClass(NamedTuple):
 
 
 _FARGATE: Final = Hourly(0.04048, 0.004445)
-_GENERAL_PURPOSE: Final = AutopilotClass(
+_GENERAL_PURPOSE: Final = _AutopilotClass(
     Hourly(0.0445, 0.0049225), Hourly(0.0133, 0.0014767), 0.05, 52 * MIB / GIB, (1, 6.5)
 )
-_BALANCED: Final = AutopilotClass(
+_BALANCED: Final = _AutopilotClass(
     Hourly(0.0645, 0.0071354), Hourly(0.0194, 0.0021406), 0.25, 0.5, (1, 8)
 )
-_SCALE_OUT: Final = AutopilotClass(Hourly(0.0561, 0.0062023), None, 0.25, 1, (4, 4))
+_SCALE_OUT: Final = _AutopilotClass(Hourly(0.0561, 0.0062023), None, 0.25, 1, (4, 4))
 _SCALE_OUT_ARM: Final = _SCALE_OUT._replace(on_demand=Hourly(0.0356, 0.003938))
 
 
@@ -98,7 +77,7 @@ def pod_price(node: Node, placement: Placement, namespace: str) -> Hourly:
     """What one of a placement's pods costs."""
     cpu, gib = placement.cpu_request, placement.memory_request_bytes / GIB
     if node.compute == "fargate":
-        cpu, gib = provisioned_size(placement.provisioned) or size_for(cpu, gib)
+        cpu, gib = _provisioned_size(placement.provisioned) or _size_for(cpu, gib)
     elif _is_free(namespace):
         return Hourly(0.0, 0.0)
     return _price(node, cpu, gib)
@@ -109,7 +88,7 @@ def lacks_size(node: Node, placement: Placement, namespace: str, *, requests_kno
     if placement.cpu_request or placement.memory_request_bytes:
         return False
     if node.compute == "fargate":
-        return not requests_known and provisioned_size(placement.provisioned) is None
+        return not requests_known and _provisioned_size(placement.provisioned) is None
     return not _is_free(namespace)
 
 
@@ -117,7 +96,7 @@ def resized_pod_price(node: Node, cpu_request: float, memory_request_bytes: floa
     """What a new pod would cost, once the platform has rounded its requests up."""
     gib = memory_request_bytes / GIB
     if node.compute == "fargate":
-        return _price(node, *size_for(cpu_request, gib))
+        return _price(node, *_size_for(cpu_request, gib))
     limits = _class_of(node)
     least_ratio, most_ratio = limits.gib_per_cpu
     cpu = max(cpu_request, limits.least_cpu, gib / most_ratio)
@@ -132,7 +111,7 @@ def _price(node: Node, cpu: float, gib: float) -> Hourly:
     return Hourly(cpu * rates.cpu, gib * rates.memory)
 
 
-def _class_of(node: Node) -> AutopilotClass:
+def _class_of(node: Node) -> _AutopilotClass:
     name = (node.compute_class or "").lower()
     if name == "scale-out":
         return _SCALE_OUT_ARM if node.architecture == "arm64" else _SCALE_OUT
@@ -142,3 +121,18 @@ def _class_of(node: Node) -> AutopilotClass:
 @lru_cache(maxsize=4096)
 def _is_free(namespace: str) -> bool:
     return any(fnmatchcase(namespace, glob) for glob in _FREE_ON_AUTOPILOT)
+
+
+def _provisioned_size(annotation: str | None) -> tuple[float, float] | None:
+    """Read `CapacityProvisioned`, such as `0.25vCPU 0.5GB`."""
+    match = _ANNOTATION.fullmatch((annotation or "").strip())
+    size = (float(match[1]), float(match[2])) if match else None
+    return size if size and all(size) else None
+
+
+@lru_cache(maxsize=1024)
+def _size_for(cpu: float, memory_gib: float) -> tuple[float, float]:
+    """The smallest size that holds a request. One that none holds is billed as it stands."""
+    # Rounded, so that containers of 0.1 and 0.15 cores do not add up to more than 0.25.
+    cpu, memory_gib = round(cpu, 9), round(memory_gib + _RESERVED_GIB, 9)
+    return next((s for s in _SIZES if s[0] >= cpu and s[1] >= memory_gib), (cpu, memory_gib))

@@ -11,10 +11,10 @@ import yaml
 from botocore.credentials import Credentials
 
 from tests.support.loopback import sigv4_signature
+from tonnage.clouds.aws.reader import eks_token
 from tonnage.model.errors import InvalidInputError, SourceError
 from tonnage.sources.kubernetes.config import in_cluster
 from tonnage.sources.kubernetes.kubeconfig import from_kubeconfig
-from tonnage.sources.kubernetes.managed import for_eks
 
 PLUGIN = f"""#!{sys.executable}
 import json, os, pathlib, sys
@@ -152,7 +152,7 @@ def test_outside_a_pod_there_is_no_service_account(monkeypatch):
 
 def test_an_eks_token_is_a_presigned_sts_call_bound_to_the_cluster():
     keys = Credentials("AKID", "secret", "session")
-    token = for_eks("https://eks.test", "YQ==", "shop", "eu-west-1", lambda: keys).token()
+    token = eks_token("shop", "eu-west-1", keys.get_frozen_credentials())
     assert token.startswith("k8s-aws-v1.")
     assert "=" not in token
     url = urlsplit(urlsafe_b64decode(token.removeprefix("k8s-aws-v1.") + "==").decode())

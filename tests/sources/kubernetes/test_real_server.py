@@ -7,12 +7,12 @@ import yaml
 from msgspec import Struct
 
 from tests.support.kube import SERVER_NAME, shared_kube
+from tonnage.jobs.source_access import managed_config
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.sources.http.connection import Limits
 from tonnage.sources.kubernetes.client import open_kube
 from tonnage.sources.kubernetes.config import KubeApiMissingError, KubeForbiddenError, in_cluster
 from tonnage.sources.kubernetes.kubeconfig import from_kubeconfig
-from tonnage.sources.kubernetes.managed import for_gke
 
 PODS = "/api/v1/namespaces/client-test/pods"
 MANIFESTS = """
@@ -222,4 +222,4 @@ def test_a_pod_signs_in_as_its_service_account(tmp_path, monkeypatch, kube, toke
 
 def test_gke_s_bare_endpoint_and_encoded_authority_are_accepted(kube, token):
     ca = b64encode(kube.ca_file.read_bytes()).decode()
-    assert count_pods(for_gke(kube.url.removeprefix("https://"), ca, lambda: token)) == 7
+    assert count_pods(managed_config(kube.url.removeprefix("https://"), ca, lambda: token)) == 7

@@ -10,7 +10,7 @@ from infra.template import TEMPLATE, load_template
 from tests.support import money
 from tests.support.aws_clouds import aws_account
 from tests.support.portal import LocalPortal
-from tonnage.clouds.registry import member_accounts, node_usage, scan_account
+from tonnage.clouds.registry import node_usage, reader_for
 from tonnage.model.inventory import Node
 
 ROLE_TEMPLATE = TEMPLATE.with_name("account-role.yaml")
@@ -23,14 +23,14 @@ def discovery(cloud):
     shop.node_group("web")
     shop.fargate_profile("jobs")
     shop.run_in_group("web", 1, "m5.large")
-    assert scan_account(aws_account(regions=("us-east-1",))).errors == ()
+    assert reader_for(aws_account(regions=("us-east-1",))).scan().errors == ()
 
 
 def organization(cloud):
     organizations = cloud.client("organizations")
     organizations.create_organization()
     organizations.create_account(Email="team@example.com", AccountName="team")
-    assert [member.name for member in member_accounts(aws_account())] == ["team"]
+    assert [member.name for member in reader_for(aws_account()).members()] == ["team"]
 
 
 def usage(cloud):

@@ -2,9 +2,9 @@
 
 import secrets
 from datetime import datetime
-from typing import Annotated, Any, Final
+from typing import Annotated, Any
 
-from msgspec import UNSET, Meta, Struct, UnsetType, json
+from msgspec import UNSET, Meta, Struct, json
 from msgspec.structs import asdict, replace
 
 from tonnage.api.endpoints import Call, Routes
@@ -16,68 +16,17 @@ from tonnage.jobs.accounts.discovery import start_discovery
 from tonnage.jobs.accounts.linking import (
     keep_one_primary,
     link_account,
+    reader_of,
     set_key,
     unlink_account,
     unlink_members,
 )
 from tonnage.jobs.engine.services import in_parallel
-from tonnage.model.clouds import Account, Cloud
+from tonnage.model.clouds import CLOUDS, Account, AccountChanges, CloudFacts, NewAccount
 from tonnage.model.discovery import ScanError
 from tonnage.model.errors import InvalidInputError
 
 routes = Routes("accounts")
-
-RoleArn = Annotated[
-    str, Meta(pattern=r"^arn:aws[a-z-]*:iam::[0-9]{12}:role/[A-Za-z0-9_+=,.@/-]+$", max_length=600)
-]
-ExternalId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_+=,.@:/-]{2,1224}$")]
-Region = Annotated[str, Meta(pattern=r"^[a-z]{2,4}(-[a-z]+){1,2}-[0-9]{1,2}$")]
-ProjectId = Annotated[str, Meta(pattern=r"^([a-z0-9.-]{1,60}:)?[a-z][a-z0-9-]{4,28}[a-z0-9]$")]
-Provider = Annotated[
-    str,
-    Meta(
-        pattern=r"^(//iam\.googleapis\.com/)?projects/[0-9]+/locations/global"
-        r"/workloadIdentityPools/[a-z0-9-]+/providers/[a-z0-9-]+$",
-        max_length=300,
-    ),
-]
-Email = Annotated[str, Meta(pattern=r"^[a-z0-9._-]+@[a-z0-9.-]+$", max_length=200)]
-TableName = Annotated[
-    str, Meta(pattern=r"^[a-z0-9.:-]+\.[A-Za-z0-9_]+\.[A-Za-z0-9_]+$", max_length=500)
-]
-
-_ONLY_FOR: Final[dict[Cloud, tuple[str, ...]]] = {
-    "aws": ("role_arn", "external_id", "regions", "organization"),
-    "gcp": (
-        "project_id",
-        "workload_identity_provider",
-        "service_account",
-        "service_account_key",
-        "billing_export_table",
-    ),
-}
-
-
-class AccountChanges(Struct, kw_only=True, forbid_unknown_fields=True):
-    """`service_account_key` is write-only: the key file's JSON, as text or as an object."""
-
-    name: Annotated[str, Meta(max_length=253, pattern=r"\S")] | UnsetType = UNSET
-    primary: bool | UnsetType = UNSET
-    role_arn: RoleArn | UnsetType = UNSET
-    external_id: ExternalId | UnsetType = UNSET
-    regions: Annotated[tuple[Region, ...], Meta(max_length=100)] | UnsetType = UNSET
-    organization: bool | UnsetType = UNSET
-    workload_identity_provider: Provider | UnsetType | None = UNSET
-    service_account: Email | UnsetType | None = UNSET
-    service_account_key: str | dict[str, str] | UnsetType | None = UNSET
-    billing_export_table: TableName | UnsetType | None = UNSET
-
-
-class NewAccount(AccountChanges, kw_only=True):
-    """AWS needs `role_arn`, and is given an `external_id` if none is sent. GCP, `project_id`."""
-
-    cloud: Cloud
-    project_id: ProjectId | UnsetType = UNSET
 
 
 class AccountView(Account, frozen=True, kw_only=True):
@@ -97,16 +46,17 @@ class DiscoveryRequest(Struct, forbid_unknown_fields=True):
 @routes.add("POST", "/v1/accounts", "admin", status=201)
 def create_account(call: Call, body: NewAccount) -> AccountView:
     """Link an AWS account or organisation, or a GCP project."""
-    settings = _settings(body, body.cloud)
-    account_id = _id_from(settings) or _missing("role_arn" if body.cloud == "aws" else "project_id")
-    settings.pop("project_id", None)
+    cloud = CLOUDS[body.cloud]
+    settings, account_id = _settings(body, cloud)
+    if account_id is None:
+        raise InvalidInputError("invalid_body", f"{cloud.settings[0]} is required for this cloud")
     defaults: dict[str, Any] = {"name": account_id}
-    if body.cloud == "aws":
+    if "external_id" in cloud.settings:
         # An organisation's member has a role already, which trusts only the id that it has now.
         member = call.services.accounts.find(account_id)
         defaults["external_id"] = (member and member.external_id) or secrets.token_hex(16)
     account = Account(id=account_id, created_at=call.services.now(), **defaults | settings)
-    link_account(call.services, account, _key_json(body))
+    link_account(call.services, account, _key_json(call, account, body))
     return get_account(call, account_id)
 
 
@@ -129,11 +79,13 @@ def get_account(call: Call, account_id: str) -> AccountView:
 def change_account(call: Call, account_id: str, body: AccountChanges) -> AccountView:
     """Change the settings that are sent."""
     services = call.services
-    settings, key_json = _settings(body, services.accounts.get(account_id).cloud), _key_json(body)
-    if _id_from(settings) not in (None, account_id):
-        message = f"role_arn: the role is not in {account_id}; link its own account instead"
-        raise InvalidInputError("invalid_body", message)
-    if settings.keys() & set(_ONLY_FOR["aws"]):
+    account = services.accounts.get(account_id)
+    cloud = CLOUDS[account.cloud]
+    (settings, named_id), key_json = _settings(body, cloud), _key_json(call, account, body)
+    if named_id not in (None, account_id):
+        fault = f"the role is not in {account_id}; link its own account instead"
+        raise InvalidInputError("invalid_body", f"{cloud.settings[0]}: {fault}")
+    if settings.keys() & set(cloud.settings):
         # Otherwise the next scan would put the organisation's settings back.
         settings["linked_by"] = None
     if body.service_account_key is not UNSET:
@@ -158,32 +110,24 @@ def discover(call: Call, body: DiscoveryRequest) -> Reply:
     return accepted(call, start_discovery(call.services, body.account, call.idempotency_key))
 
 
-def _settings(body: AccountChanges, cloud: Cloud) -> dict[str, Any]:
+def _settings(body: AccountChanges, cloud: CloudFacts) -> tuple[dict[str, Any], str | None]:
+    """Those sent that an account stores, and the id of the account that they name."""
     sent = sent_fields(body)
-    other: Cloud = "gcp" if cloud == "aws" else "aws"
-    if foreign := [name for name in _ONLY_FOR[other] if name in sent]:
-        raise InvalidInputError("invalid_body", f"{foreign[0]}: only {other} accounts have it")
-    sent.pop("service_account_key", None)
-    return sent
+    for other in CLOUDS.values():
+        for name in other.settings:
+            if name in sent and name not in cloud.settings:
+                raise InvalidInputError("invalid_body", f"{name}: only {other.id} accounts have it")
+    stored = {name: value for name, value in sent.items() if name in Account.__struct_fields__}
+    naming = sent.get(cloud.settings[0])
+    return stored, cloud.account_id(naming) if naming else None
 
 
-def _id_from(settings: dict[str, Any]) -> str | None:
-    role_arn: str | None = settings.get("role_arn")
-    return role_arn.split(":")[4] if role_arn else settings.get("project_id")
-
-
-def _missing(field: str) -> str:
-    raise InvalidInputError("invalid_body", f"{field} is required for this cloud")
-
-
-def _key_json(body: AccountChanges) -> str | None:
+def _key_json(call: Call, account: Account, body: AccountChanges) -> str | None:
     key = body.service_account_key
     if not key:
         return None
-    from tonnage.clouds.gcp.access import read_key as read_google_key
-
     text = key if isinstance(key, str) else json.encode(key).decode()
-    read_google_key(text)
+    reader_of(call.services, account).check_key(text)
     return text
 
 

@@ -62,7 +62,7 @@ def _region_usage(
 
 def _memory_metrics(access: AwsAccess, region: str) -> dict[str, Any]:
     """A metric can be read only by all of its dimensions, so they are listed first."""
-    metrics = access.listed(
+    metrics = access.each(
         "cloudwatch",
         region,
         "list_metrics",
@@ -85,7 +85,7 @@ def _fractions(
     failed: set[str] = set()
     for keys in batches(list(wanted), QUERIES_A_CALL):
         asked = {f"q{index}": key for index, key in enumerate(keys)}
-        results = access.listed(
+        results = access.each(
             "cloudwatch",
             region,
             "get_metric_data",

@@ -1,4 +1,8 @@
-"""Cost Explorer, where every page costs a cent."""
+"""Cost Explorer, where every page costs a cent.
+
+A day takes four or five calls to learn the bill's spellings and regions, one for each region, one
+more where Windows ran, and one for each Savings Plan.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,7 +10,7 @@ from datetime import date
 from typing import Any, Final, get_args
 
 from tonnage.clouds.aws.access import AwsAccess
-from tonnage.clouds.aws.prices import pages, platform_name
+from tonnage.clouds.aws.prices import platform_name
 from tonnage.model.billing import BillIndex, BillRow, Period
 from tonnage.model.errors import SourceError
 from tonnage.model.inventory import CapacityType
@@ -29,7 +33,7 @@ def bill_index(access: AwsAccess, period: Period) -> BillIndex:
 
     def values(dimension: str, filters: Filters = _RUNNING_HOURS) -> list[str]:
         request = {"TimePeriod": _days(period), "Dimension": dimension, "Filter": _all_of(filters)}
-        found = pages(access, "ce", "get_dimension_values", "NextPageToken", **request)
+        found = access.pages("ce", "get_dimension_values", "NextPageToken", **request)
         return [row["Value"] for page in found for row in page["DimensionValues"]]
 
     present = values("RECORD_TYPE")
@@ -52,8 +56,7 @@ def bill_rows(
     access: AwsAccess, index: BillIndex, region: str, platform: Platform, period: Period
 ) -> list[BillRow]:
     """Amortised, because the unblended cost shows covered usage at its list price."""
-    found = pages(
-        access,
+    found = access.pages(
         "ce",
         "get_cost_and_usage",
         "NextPageToken",

@@ -32,7 +32,7 @@ _SYNONYMS: Final = {
     "red hat byol linux": "linux",
     **{f"sql server {e}".lower(): f"linux with sql server {e}".lower() for e in _SQL},
 }
-VPC_SUFFIX: Final = " (Amazon VPC)"
+_VPC_SUFFIX: Final = " (Amazon VPC)"
 _PAGES: Final = {"PageSize": 1000}
 _BURSTABLE: Final = re.compile(r"t[2-9]")
 # It lists every region's prices, but answers in only a few.
@@ -43,24 +43,9 @@ _TYPES_AT_ONCE: Final = 100
 _PAID_UPFRONT: Final = ("All Upfront", "Partial Upfront")
 
 
-# PART: Pages of the calls that the SDK has no paginator for.
+class _Platform(NamedTuple):
+    """An operating system, which each AWS service spells its own way."""
 
-
-def pages(access: AwsAccess, service: str, call: str, token: str, **request: Any) -> Iterator[Any]:
-    """For a service that answers for the whole account. An empty page may still have a next."""
-    while True:
-        with access.errors(service, access.home_region):
-            page = getattr(access.client(service, access.home_region), call)(**request)
-        yield page
-        if not page.get(token):
-            return
-        request = {**request, token: page[token]}
-
-
-# PART: Operating systems and tenancies, which each AWS service spells its own way.
-
-
-class Platform(NamedTuple):
     # As reservations, plan rates and Spot prices name it.
     description: str
     # The price list's `operatingSystem` and `preInstalledSw`.
@@ -71,15 +56,15 @@ class Platform(NamedTuple):
 
 
 _ALL: Final = (
-    Platform("Linux/UNIX", "Linux", "NA", "RunInstances"),
-    Platform("Windows", "Windows", "NA", "RunInstances:0002"),
-    Platform("Windows BYOL", "Windows", "NA", "RunInstances:0800"),
-    Platform(_RHEL, "RHEL", "NA", "RunInstances:0010"),
-    Platform(f"{_RHEL} with HA", f"{_RHEL} with HA", "NA", "RunInstances:1010"),
-    Platform("SUSE Linux", "SUSE", "NA", "RunInstances:000g"),
-    Platform("Ubuntu Pro", "Ubuntu Pro", "NA", "RunInstances:0g00"),
+    _Platform("Linux/UNIX", "Linux", "NA", "RunInstances"),
+    _Platform("Windows", "Windows", "NA", "RunInstances:0002"),
+    _Platform("Windows BYOL", "Windows", "NA", "RunInstances:0800"),
+    _Platform(_RHEL, "RHEL", "NA", "RunInstances:0010"),
+    _Platform(f"{_RHEL} with HA", f"{_RHEL} with HA", "NA", "RunInstances:1010"),
+    _Platform("SUSE Linux", "SUSE", "NA", "RunInstances:000g"),
+    _Platform("Ubuntu Pro", "Ubuntu Pro", "NA", "RunInstances:0g00"),
     *(
-        Platform(f"{system} with SQL Server {edition}", system, software, f"RunInstances:{code}")
+        _Platform(f"{system} with SQL Server {edition}", system, software, f"RunInstances:{code}")
         for edition, (software, *codes) in _SQL.items()
         for system, code in zip(("Linux", "Windows"), codes, strict=True)
     ),
@@ -87,31 +72,19 @@ _ALL: Final = (
 
 
 def platform_name(description: str) -> str:
-    name = description.removesuffix(VPC_SUFFIX).lower()
+    name = description.removesuffix(_VPC_SUFFIX).lower()
     return _SYNONYMS.get(name, name)
 
 
-def billing_tenancy(tenancy: str) -> str:
+def _billing_tenancy(tenancy: str) -> str:
     return "shared" if tenancy == "default" else tenancy
 
 
-PLATFORMS: Final = {platform_name(platform.description): platform for platform in _ALL}
-
-
-# PART: A region's running instances, their credit modes and their Spot prices.
+_PLATFORMS: Final = {platform_name(platform.description): platform for platform in _ALL}
 
 
 def running_instances(access: AwsAccess, account_id: str, region: str) -> list[Instance]:
-    # Each page is reduced as it comes: the SDK's form of one instance takes over 10 KB.
-    with access.errors("ec2", region):
-        paginator = access.client("ec2", region).get_paginator("describe_instances")
-        found = paginator.paginate(
-            Filters=[{"Name": "instance-state-name", "Values": ["running"]}],
-            # EKS Auto Mode's instances are hidden without it.
-            IncludeManagedResources=True,
-            PaginationConfig=_PAGES,
-        ).search("Reservations[].Instances[]")
-        return [_instance(item, account_id, region) for item in found if item]
+    return [_instance(item, account_id, region) for item in access.instances(region)]
 
 
 def is_burstable(instance: Instance) -> bool:
@@ -124,12 +97,12 @@ def credit_modes(
     """Asked without ids, EC2 lists the unlimited ones, and cannot fail on one that has gone."""
     path = "InstanceCreditSpecifications[?CpuCredits=='unlimited'].InstanceId"
     call = "describe_instance_credit_specifications"
-    unlimited = set(access.listed("ec2", region, call, path, PaginationConfig=_PAGES))
+    unlimited = set(access.each("ec2", region, call, path, PaginationConfig=_PAGES))
     return {i.id: "unlimited" if i.id in unlimited else "standard" for i in burstable}
 
 
 def spot_prices(access: AwsAccess, region: str, spot: Sequence[Instance], now: datetime) -> Prices:
-    history = access.listed(
+    history = access.each(
         "ec2",
         region,
         "describe_spot_price_history",
@@ -161,9 +134,6 @@ def _instance(item: Mapping[str, Any], account_id: str, region: str) -> Instance
     )
 
 
-# PART: On-demand list prices from the Price List API.
-
-
 class _Attributes(Struct, rename="camel"):
     instance_type: str | None = None
     operation: str | None = None
@@ -193,19 +163,19 @@ class _Listing(Struct):
 
 def list_prices(access: AwsAccess, offer: Offer) -> Prices:
     """Every type at once: that is some ten pages, and a type that starts tomorrow has a price."""
-    platform = PLATFORMS.get(offer.platform)
+    platform = _PLATFORMS.get(offer.platform)
     if platform is None:
         return {}
     # Without the last two, a Capacity Block or an unused reservation can pass for the price.
     pinned = {
         "regionCode": offer.region,
         "operatingSystem": platform.system,
-        "tenancy": billing_tenancy(offer.tenancy).capitalize(),
+        "tenancy": _billing_tenancy(offer.tenancy).capitalize(),
         "preInstalledSw": platform.software,
         "capacitystatus": "Used",
         "marketoption": "OnDemand",
     }
-    documents = access.listed(
+    documents = access.each(
         "pricing",
         _ENDPOINT_REGION,
         "get_products",
@@ -231,14 +201,9 @@ def _hourly(listing: _Listing) -> Iterator[float]:
                 yield float(dimension.price_per_unit["USD"])
 
 
-# PART: An account's own reservations and Savings Plans, and a plan's rates.
-
-
 def reservations(access: AwsAccess, account_id: str, region: str) -> list[HeldReservation]:
-    with access.errors("ec2", region):
-        reply = access.client("ec2", region).describe_reserved_instances(
-            Filters=[{"Name": "state", "Values": ["active"]}]
-        )
+    active = [{"Name": "state", "Values": ["active"]}]
+    reply = access.call("ec2", region, "describe_reserved_instances", Filters=active)
     return [_reservation(item, account_id, region) for item in reply["ReservedInstances"]]
 
 
@@ -246,7 +211,7 @@ def savings_plans(access: AwsAccess, account_id: str) -> list[HeldPlan]:
     request = {"states": ["active"], "maxResults": 1000}
     return [
         _plan(item, account_id)
-        for page in pages(access, "savingsplans", "describe_savings_plans", "nextToken", **request)
+        for page in access.pages("savingsplans", "describe_savings_plans", "nextToken", **request)
         for item in page.get("savingsPlans", ())
         if item["savingsPlanType"] in _PLAN_TYPES
     ]
@@ -257,18 +222,18 @@ def plan_rates(
 ) -> dict[str, float | None]:
     """Every type asked for is in the answer: `None` where the plan has no rate for it."""
     found: dict[str, float] = {}
-    for start in range(0, len(types) if offer.platform in PLATFORMS else 0, _TYPES_AT_ONCE):
+    for start in range(0, len(types) if offer.platform in _PLATFORMS else 0, _TYPES_AT_ONCE):
         found |= _rates(access, plan_id, offer, types[start : start + _TYPES_AT_ONCE])
     return {plan_rate_key(offer, name): found.get(name) for name in types}
 
 
 def _rates(access: AwsAccess, plan_id: str, offer: Offer, types: Sequence[str]) -> dict[str, float]:
-    platform = PLATFORMS[offer.platform]
+    platform = _PLATFORMS[offer.platform]
     filters = {
         "region": [offer.region],
         "instanceType": list(types),
         "productDescription": [platform.description],
-        "tenancy": [billing_tenancy(offer.tenancy)],
+        "tenancy": [_billing_tenancy(offer.tenancy)],
     }
     request = {
         "savingsPlanId": plan_id,
@@ -277,8 +242,8 @@ def _rates(access: AwsAccess, plan_id: str, offer: Offer, types: Sequence[str]) 
     }
     return {
         {p["name"]: p["value"] for p in row["properties"]}["instanceType"]: float(row["rate"])
-        for page in pages(
-            access, "savingsplans", "describe_savings_plan_rates", "nextToken", **request
+        for page in access.pages(
+            "savingsplans", "describe_savings_plan_rates", "nextToken", **request
         )
         for row in page.get("searchResults", ())
         # Unused capacity reservations have rows of their own.

@@ -5,7 +5,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -25,13 +25,13 @@ _DISABLED: Final = {"SERVICE_DISABLED", "accessNotConfigured"}
 # Compute Engine and BigQuery throttle with 403, not 429.
 _THROTTLED: Final = {"RATE_LIMIT_EXCEEDED", "rateLimitExceeded", "userRateLimitExceeded"}
 ENDPOINT_VARIABLE: Final = "TONNAGE_GOOGLE_ENDPOINT"
-DOMAIN: Final = ".googleapis.com"
+_DOMAIN: Final = ".googleapis.com"
 ATTEMPTS: Final = 5
 FIRST_WAIT_SECONDS: Final = 0.5
 # A longer `Retry-After` is better served by the queue than by a function that sleeps.
 LONGEST_WAIT_SECONDS: Final = 20
 # The GKE API has no narrower scope; the roles granted are what keep access read-only.
-SCOPES: Final = ("https://www.googleapis.com/auth/cloud-platform",)
+_SCOPES: Final = ("https://www.googleapis.com/auth/cloud-platform",)
 TOKEN_ADDRESS: Final = "https://oauth2.googleapis.com/token"
 _IAM: Final = "//iam.googleapis.com/"
 # google-auth has no annotations on these.
@@ -43,139 +43,91 @@ T = TypeVar("T")
 Params = Mapping[str, str | int | Sequence[str] | None]
 
 
-# PART: Google's error replies, as errors that say what to do.
+class Page(Struct, frozen=True, kw_only=True, rename="camel"):
+    next_page_token: str | None = None
 
 
-class _Cause(Struct):
-    reason: str = ""
+P = TypeVar("P", bound=Page)
 
 
-class _Fault(Struct):
-    message: str = ""
-    # The older APIs fill `errors`, the newer ones `details`.
-    errors: list[_Cause] = []
-    details: list[_Cause] = []
+class GoogleAccess:
+    """Thread-safe. Every method raises `SourceError` or `TransientError` for a failure.
 
-    @property
-    def reasons(self) -> set[str]:
-        return {cause.reason for cause in (*self.errors, *self.details)}
+    `service` is the first label of the API's host, such as `container`, and `path` starts with a
+    slash. A parameter that is `None` is left out. The reply is decoded as `shape`.
+    """
 
+    def __init__(self, account: Account | None, key_json: str | None = None) -> None:
+        self._account = account
+        self._key_json = key_json
+        self._lock = threading.Lock()
+        self._credentials: Any = None
 
-class _Reply(Struct):
-    error: _Fault = field(default_factory=_Fault)
+    def token(self) -> str:
+        return str(self._signed_in().token)
 
+    def get(self, service: str, path: str, params: Params | None, shape: type[T]) -> T:
+        return self.call("GET", service, path, params, shape)
 
-def passing_failure(reply: httpx.Response, host: str) -> TransientError | None:
-    status = reply.status_code
-    after = reply.headers.get("Retry-After", "")
-    seconds = float(after) if after.isdecimal() else None
-    if status == 429 or (status == 403 and _fault(reply).reasons & _THROTTLED):
-        return TransientError("throttled", f"{host} is throttling requests; try later", seconds)
-    if status == 408 or status >= 500:
-        return TransientError("cloud_unavailable", f"{host} failed. {_said(reply)}", seconds)
-    return None
+    def pages(
+        self, method: str, service: str, path: str, params: Params, shape: type[P]
+    ) -> Iterator[P]:
+        token = None
+        while True:
+            yield (page := self.call(method, service, path, {**params, "pageToken": token}, shape))
+            if not (token := page.next_page_token):
+                return
 
-
-def refusal(reply: httpx.Response, host: str) -> SourceError:
-    said = _said(reply)
-    if _fault(reply).reasons & _DISABLED:
-        return SourceError(
-            "api_disabled", f"{host} is disabled; run `gcloud services enable {host}`. {said}"
+    def call(
+        self,
+        method: str,
+        service: str,
+        path: str,
+        params: Params | None,
+        shape: type[T],
+        body: object = None,
+    ) -> T:
+        """Only for calls that are safe to repeat, because a failed one is sent again."""
+        host = service + _DOMAIN
+        headers = {} if body is None else {"Content-Type": "application/json"}
+        self._signed_in().apply(headers)
+        reply = send(
+            method,
+            f"https://{host}{path}",
+            params={name: value for name, value in (params or {}).items() if value is not None},
+            headers=headers,
+            content=None if body is None else json.encode(body),
         )
-    code, problem = {
-        401: ("invalid_credentials", "did not accept the credentials; sign in again"),
-        403: ("access_denied", "denied access; grant the permission that it names"),
-        404: ("not_found", "found nothing"),
-    }.get(reply.status_code, ("cloud_refused", "refused the request"))
-    return SourceError(code, f"{host} {problem}. {said}")
-
-
-def _said(reply: httpx.Response) -> str:
-    return f"Google said: {_fault(reply).message or f'HTTP {reply.status_code}'}"
-
-
-def _fault(reply: httpx.Response) -> _Fault:
-    with suppress(DecodeError, UnicodeDecodeError):
-        return json.decode(reply.content, type=_Reply).error
-    return _Fault()
-
-
-# PART: HTTP to Google, with backoff, for API calls and for signing in alike.
-
-
-def send(method: str, url: str, **request: Any) -> httpx.Response:
-    """Any reply that trying again would not change, or else `TransientError`."""
-    for attempt in range(ATTEMPTS - 1):
+        if not reply.is_success:
+            raise _refusal(reply, host)
         try:
-            return _send_once(method, url, request)
-        except TransientError as error:
-            backoff = FIRST_WAIT_SECONDS * 2**attempt * random.uniform(0.5, 1)
-            wait = max(backoff, error.retry_after_seconds or 0)
-            if wait > LONGEST_WAIT_SECONDS:
-                raise
-            time.sleep(wait)
-    return _send_once(method, url, request)
+            return json.decode(reply.content, type=shape)
+        except (DecodeError, UnicodeDecodeError) as error:
+            message = f"{host} sent a reply that cannot be read: {error}"
+            raise SourceError("invalid_reply", message) from error
 
-
-@dataclass(frozen=True)
-class AuthReply:
-    status: int
-    headers: Mapping[str, str]
-    data: bytes
-
-
-def auth_request(
-    url: str,
-    method: str = "GET",
-    body: bytes | None = None,
-    headers: Mapping[str, str] | None = None,
-    **_: object,
-) -> AuthReply:
-    """The transport that google-auth asks for."""
-    reply = send(method, url, content=body, headers=headers)
-    return AuthReply(reply.status_code, reply.headers, reply.content)
-
-
-def _send_once(method: str, url: str, request: Mapping[str, Any]) -> httpx.Response:
-    address = httpx.URL(url)
-    try:
-        reply = _client().request(method, _routed(address), **request)
-    except httpx.RequestError as error:
-        message = f"{address.host} did not answer: {str(error) or type(error).__name__}"
-        raise TransientError("cloud_unavailable", message) from error
-    if failure := passing_failure(reply, address.host):
-        raise failure
-    return reply
-
-
-def _routed(address: httpx.URL) -> str:
-    """With the variable set, `https://NAME.googleapis.com/PATH` becomes `ENDPOINT/NAME/PATH`."""
-    endpoint = os.environ.get(ENDPOINT_VARIABLE)
-    if not endpoint or not address.host.endswith(DOMAIN):
-        return str(address)
-    if not _is_loopback(endpoint):
-        raise SourceError(
-            "invalid_settings",
-            f"{ENDPOINT_VARIABLE} would be sent credentials, so it must be a loopback address "
-            "such as http://127.0.0.1:8080",
-        )
-    return f"{endpoint.rstrip('/')}/{address.host.removesuffix(DOMAIN)}{address.raw_path.decode()}"
-
-
-def _is_loopback(endpoint: str) -> bool:
-    try:
-        host = httpx.URL(endpoint).host
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except (httpx.InvalidURL, ValueError):
-        return False
-
-
-@cache
-def _client() -> httpx.Client:
-    return httpx.Client(timeout=httpx.Timeout(30, connect=5), headers={"User-Agent": "tonnage"})
-
-
-# PART: Who Tonnage is to Google: a federated AWS role, a stored key, or the host's own identity.
+    def _signed_in(self) -> Any:
+        with self._lock:
+            try:
+                if self._credentials is None:
+                    self._credentials = _credentials_for(self._account, self._key_json)
+                if not self._credentials.valid:
+                    self._credentials.refresh(_auth_request)
+            except InvalidInputError as error:
+                raise SourceError(error.code, error.message) from error
+            except DefaultCredentialsError as error:
+                raise SourceError(
+                    "no_credentials",
+                    "no usable Google credentials were found; run `gcloud auth application-default "
+                    f"login`, or link the project with a workload identity provider. {error}",
+                ) from error
+            except GoogleAuthError as error:
+                raise SourceError(
+                    "access_denied",
+                    "Google refused the sign-in; check the key or the workload identity provider, "
+                    f"and who may act as the service account. Google said: {error}",
+                ) from error
+            return self._credentials
 
 
 class _Key(Struct, kw_only=True):
@@ -188,26 +140,27 @@ class _Key(Struct, kw_only=True):
     token_uri: str = TOKEN_ADDRESS
 
 
-def credentials_for(account: Account | None, key_json: str | None) -> Any:
+def _credentials_for(account: Account | None, key_json: str | None) -> Any:
+    """Who Tonnage is to Google: a federated AWS role, a stored key, or the host's own identity."""
     if account and account.workload_identity_provider:
         provider = account.workload_identity_provider.removeprefix("https:").removeprefix(_IAM)
         credentials = _federated(
             audience=_IAM + provider,
             subject_token_type="urn:ietf:params:aws:token-type:aws4_request",
             aws_security_credentials_supplier=_HostKeys(),
-            scopes=SCOPES,
+            scopes=_SCOPES,
         )
     elif key_json is not None:
         credentials = read_key(key_json)
     elif account and account.has_service_account_key:
         raise _bad_key("is missing from the secret store")
     else:
-        credentials, _ = _ambient(scopes=SCOPES, request=auth_request)
+        credentials, _ = _ambient(scopes=_SCOPES, request=_auth_request)
 
     target = account.service_account if account else None
     if not target or target == getattr(credentials, "service_account_email", None):
         return credentials
-    return _impersonated(credentials, target, list(SCOPES))
+    return _impersonated(credentials, target, list(_SCOPES))
 
 
 def read_key(key_json: str) -> Any:
@@ -221,7 +174,7 @@ def read_key(key_json: str) -> Any:
     if key.token_uri != TOKEN_ADDRESS:
         raise _bad_key(f'has a "token_uri" other than {TOKEN_ADDRESS}')
     try:
-        return _keyed.from_service_account_info(structs.asdict(key), scopes=SCOPES)
+        return _keyed.from_service_account_info(structs.asdict(key), scopes=_SCOPES)
     except (ValueError, TypeError):
         raise _bad_key('has a "private_key" that cannot be read') from None
 
@@ -252,85 +205,127 @@ class _HostKeys(aws.AwsSecurityCredentialsSupplier):
         return self._host.home_region
 
 
-# PART: Calling Google's REST APIs as a linked project's identity.
-
-
-class GoogleAccess:
-    """Thread-safe. Every method raises `SourceError` or `TransientError` for a failure.
-
-    `service` is the first label of the API's host, such as `container`, and `path` starts with a
-    slash. A parameter that is `None` is left out. The reply is decoded as `type`.
-    """
-
-    def __init__(self, account: Account | None, key_json: str | None = None) -> None:
-        self._account = account
-        self._key_json = key_json
-        self._lock = threading.Lock()
-        self._credentials: Any = None
-
-    def token(self) -> str:
-        return str(self._signed_in().token)
-
-    def get(self, service: str, path: str, params: Params | None, type: type[T]) -> T:  # noqa: A002
-        return self._call("GET", service, path, params, type, None)
-
-    def post(
-        self,
-        service: str,
-        path: str,
-        params: Params | None,
-        type: type[T],  # noqa: A002
-        body: object = None,
-    ) -> T:
-        """Only for calls that are safe to repeat, because a failed one is sent again."""
-        return self._call("POST", service, path, params, type, body)
-
-    def _call(
-        self,
-        method: str,
-        service: str,
-        path: str,
-        params: Params | None,
-        shape: type[T],
-        body: object,
-    ) -> T:
-        host = service + DOMAIN
-        headers = {} if body is None else {"Content-Type": "application/json"}
-        self._signed_in().apply(headers)
-        reply = send(
-            method,
-            f"https://{host}{path}",
-            params={name: value for name, value in (params or {}).items() if value is not None},
-            headers=headers,
-            content=None if body is None else json.encode(body),
-        )
-        if not reply.is_success:
-            raise refusal(reply, host)
+def send(method: str, url: str, **request: Any) -> httpx.Response:
+    """Any reply that trying again would not change, or else `TransientError`."""
+    for attempt in range(ATTEMPTS - 1):
         try:
-            return json.decode(reply.content, type=shape)
-        except (DecodeError, UnicodeDecodeError) as error:
-            message = f"{host} sent a reply that cannot be read: {error}"
-            raise SourceError("invalid_reply", message) from error
+            return _send_once(method, url, request)
+        except TransientError as error:
+            backoff = FIRST_WAIT_SECONDS * 2**attempt * random.uniform(0.5, 1)
+            wait = max(backoff, error.retry_after_seconds or 0)
+            if wait > LONGEST_WAIT_SECONDS:
+                raise
+            time.sleep(wait)
+    return _send_once(method, url, request)
 
-    def _signed_in(self) -> Any:
-        with self._lock:
-            try:
-                if self._credentials is None:
-                    self._credentials = credentials_for(self._account, self._key_json)
-                if not self._credentials.valid:
-                    self._credentials.refresh(auth_request)
-            except InvalidInputError as error:
-                raise SourceError(error.code, error.message) from error
-            except DefaultCredentialsError as error:
-                raise SourceError(
-                    "no_credentials",
-                    "no usable Google credentials were found; run `gcloud auth application-default "
-                    f"login`, or link the project with a workload identity provider. {error}",
-                ) from error
-            except GoogleAuthError as error:
-                raise SourceError(
-                    "access_denied",
-                    "Google refused the sign-in; check the key or the workload identity provider, "
-                    f"and who may act as the service account. Google said: {error}",
-                ) from error
-            return self._credentials
+
+@dataclass(frozen=True)
+class _AuthReply:
+    status: int
+    headers: Mapping[str, str]
+    data: bytes
+
+
+def _auth_request(
+    url: str,
+    method: str = "GET",
+    body: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
+    **_: object,
+) -> _AuthReply:
+    """The transport that google-auth asks for."""
+    reply = send(method, url, content=body, headers=headers)
+    return _AuthReply(reply.status_code, reply.headers, reply.content)
+
+
+def _send_once(method: str, url: str, request: Mapping[str, Any]) -> httpx.Response:
+    address = httpx.URL(url)
+    try:
+        reply = _client().request(method, _routed(address), **request)
+    except httpx.RequestError as error:
+        message = f"{address.host} did not answer: {str(error) or type(error).__name__}"
+        raise TransientError("cloud_unavailable", message) from error
+    if failure := _passing_failure(reply, address.host):
+        raise failure
+    return reply
+
+
+def _routed(address: httpx.URL) -> str:
+    """With the variable set, `https://NAME.googleapis.com/PATH` becomes `ENDPOINT/NAME/PATH`."""
+    endpoint = os.environ.get(ENDPOINT_VARIABLE)
+    if not endpoint or not address.host.endswith(_DOMAIN):
+        return str(address)
+    if not _is_loopback(endpoint):
+        raise SourceError(
+            "invalid_settings",
+            f"{ENDPOINT_VARIABLE} would be sent credentials, so it must be a loopback address "
+            "such as http://127.0.0.1:8080",
+        )
+    return f"{endpoint.rstrip('/')}/{address.host.removesuffix(_DOMAIN)}{address.raw_path.decode()}"
+
+
+def _is_loopback(endpoint: str) -> bool:
+    try:
+        host = httpx.URL(endpoint).host
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except (httpx.InvalidURL, ValueError):
+        return False
+
+
+@cache
+def _client() -> httpx.Client:
+    return httpx.Client(timeout=httpx.Timeout(30, connect=5), headers={"User-Agent": "tonnage"})
+
+
+class _Cause(Struct):
+    reason: str = ""
+
+
+class _Fault(Struct):
+    message: str = ""
+    # The older APIs fill `errors`, the newer ones `details`.
+    errors: list[_Cause] = []
+    details: list[_Cause] = []
+
+    @property
+    def reasons(self) -> set[str]:
+        return {cause.reason for cause in (*self.errors, *self.details)}
+
+
+class _Reply(Struct):
+    error: _Fault = field(default_factory=_Fault)
+
+
+def _passing_failure(reply: httpx.Response, host: str) -> TransientError | None:
+    status = reply.status_code
+    after = reply.headers.get("Retry-After", "")
+    seconds = float(after) if after.isdecimal() else None
+    if status == 429 or (status == 403 and _fault(reply).reasons & _THROTTLED):
+        return TransientError("throttled", f"{host} is throttling requests; try later", seconds)
+    if status == 408 or status >= 500:
+        return TransientError("cloud_unavailable", f"{host} failed. {_said(reply)}", seconds)
+    return None
+
+
+def _refusal(reply: httpx.Response, host: str) -> SourceError:
+    said = _said(reply)
+    if _fault(reply).reasons & _DISABLED:
+        return SourceError(
+            "api_disabled", f"{host} is disabled; run `gcloud services enable {host}`. {said}"
+        )
+    code, problem = {
+        401: ("invalid_credentials", "did not accept the credentials; sign in again"),
+        403: ("access_denied", "denied access; grant the permission that it names"),
+        404: ("not_found", "found nothing"),
+    }.get(reply.status_code, ("cloud_refused", "refused the request"))
+    return SourceError(code, f"{host} {problem}. {said}")
+
+
+def _said(reply: httpx.Response) -> str:
+    return f"Google said: {_fault(reply).message or f'HTTP {reply.status_code}'}"
+
+
+def _fault(reply: httpx.Response) -> _Fault:
+    with suppress(DecodeError, UnicodeDecodeError):
+        return json.decode(reply.content, type=_Reply).error
+    return _Fault()

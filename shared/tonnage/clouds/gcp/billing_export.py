@@ -66,70 +66,6 @@ GROUP BY day, region, sku, machine_type, cores
 """
 
 
-# PART: Running one BigQuery query and reading all of its rows.
-
-
-class _Cell(Struct):
-    v: str | None = None
-
-
-class _Row(Struct):
-    f: list[_Cell]
-
-
-class _Job(Struct, rename="camel"):
-    job_id: str
-    location: str | None = None
-
-
-class _Results(Struct, rename="camel"):
-    job_complete: bool = False
-    job_reference: _Job | None = None
-    rows: list[_Row] = []
-    page_token: str | None = None
-
-
-def query_rows(
-    access: GoogleAccess, project: str, sql: str, dates: Mapping[str, date]
-) -> Iterator[list[str | None]]:
-    """`project` runs the query and pays for it. Every cell comes as text."""
-    path = f"/bigquery/v2/projects/{quote(project, safe=':')}/queries"
-    results = access.post("bigquery", path, None, _Results, _request(sql, dates))
-    job, waits = results.job_reference, 0
-    while True:
-        if results.job_complete:
-            yield from ([cell.v for cell in row.f] for row in results.rows)
-            if not results.page_token:
-                return
-        elif (waits := waits + 1) == _WAITS:
-            message = "BigQuery did not finish the billing query in three minutes; try later"
-            raise TransientError("query_unfinished", message)
-        if job is None:
-            raise SourceError("invalid_reply", "BigQuery did not name the query's job")
-        params = {"location": job.location, "timeoutMs": str(_WAIT_MS)}
-        params["pageToken"] = results.page_token or None
-        results = access.get("bigquery", f"{path}/{quote(job.job_id)}", params, _Results)
-
-
-def _request(sql: str, dates: Mapping[str, date]) -> dict[str, object]:
-    return {
-        "query": sql,
-        "useLegacySql": False,
-        "parameterMode": "NAMED",
-        "queryParameters": [
-            {"name": name, "parameterType": {"type": "DATE"}, "parameterValue": {"value": day}}
-            for name, day in dates.items()
-        ],
-        "maximumBytesBilled": str(MAX_BYTES_BILLED),
-        "timeoutMs": _WAIT_MS,
-        "jobTimeoutMs": str(_WAIT_MS * _WAITS),
-        "requestId": str(uuid.uuid4()),
-    }
-
-
-# PART: Machine rates from the billing export, which charges cores, memory and commitments apart.
-
-
 class _Charge(Struct, array_like=True, dict=True):
     """`cost` is after credits. The last two are the credits that commitments gave."""
 
@@ -159,7 +95,7 @@ def bill_rows(access: GoogleAccess, project: str, table: str, period: Period) ->
         message = "billing_export_table is not a name like project.dataset.table"
         raise SourceError("invalid_settings", message)
     dates = {"first_day": period.start, "end_day": period.end}
-    rows = query_rows(access, project, _QUERY.format(table=table), dates)
+    rows = _query_rows(access, project, _QUERY.format(table=table), dates)
     charges = [convert(row, _Charge, strict=False) for row in rows]
     fee_rates = _fee_rates(charges)
     machines = grouped(charges, lambda charge: (charge.day, _key(charge)))
@@ -212,3 +148,61 @@ def _row(
     cost = sum(charge.cost for charge in charges) + fees
     is_estimated = any(pool not in fee_rates for pool, _ in credited)
     return BillRow(day, key, cost, hours, is_estimated) if hours > 0 and cost > 0 else None
+
+
+class _Cell(Struct):
+    v: str | None = None
+
+
+class _Row(Struct):
+    f: list[_Cell]
+
+
+class _Job(Struct, rename="camel"):
+    job_id: str
+    location: str | None = None
+
+
+class _Results(Struct, rename="camel"):
+    job_complete: bool = False
+    job_reference: _Job | None = None
+    rows: list[_Row] = []
+    page_token: str | None = None
+
+
+def _query_rows(
+    access: GoogleAccess, project: str, sql: str, dates: Mapping[str, date]
+) -> Iterator[list[str | None]]:
+    """`project` runs the query and pays for it. Every cell comes as text."""
+    path = f"/bigquery/v2/projects/{quote(project, safe=':')}/queries"
+    results = access.call("POST", "bigquery", path, None, _Results, _request(sql, dates))
+    job, waits = results.job_reference, 0
+    while True:
+        if results.job_complete:
+            yield from ([cell.v for cell in row.f] for row in results.rows)
+            if not results.page_token:
+                return
+        elif (waits := waits + 1) == _WAITS:
+            message = "BigQuery did not finish the billing query in three minutes; try later"
+            raise TransientError("query_unfinished", message)
+        if job is None:
+            raise SourceError("invalid_reply", "BigQuery did not name the query's job")
+        params = {"location": job.location, "timeoutMs": str(_WAIT_MS)}
+        params["pageToken"] = results.page_token or None
+        results = access.get("bigquery", f"{path}/{quote(job.job_id)}", params, _Results)
+
+
+def _request(sql: str, dates: Mapping[str, date]) -> dict[str, object]:
+    return {
+        "query": sql,
+        "useLegacySql": False,
+        "parameterMode": "NAMED",
+        "queryParameters": [
+            {"name": name, "parameterType": {"type": "DATE"}, "parameterValue": {"value": day}}
+            for name, day in dates.items()
+        ],
+        "maximumBytesBilled": str(MAX_BYTES_BILLED),
+        "timeoutMs": _WAIT_MS,
+        "jobTimeoutMs": str(_WAIT_MS * _WAITS),
+        "requestId": str(uuid.uuid4()),
+    }

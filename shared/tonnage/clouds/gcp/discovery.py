@@ -9,22 +9,18 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from tonnage.clouds.gcp.access import GoogleAccess
+from tonnage.clouds.gcp.access import GoogleAccess, Page
 from tonnage.clouds.scanning import ScanErrors, concurrently, counted_pool, pem_from, unless_deleted
-from tonnage.model.clouds import Account
 from tonnage.model.discovery import FoundCluster, Instance, Listing, Pool
 from tonnage.model.errors import SourceError, TransientError
 
-CLUSTERS_AT_ONCE: Final = 8
+_CLUSTERS_AT_ONCE: Final = 8
 # Pools have named their group both ways.
 _GROUP: Final = re.compile(r"/(projects/[^/]+/zones/([^/]+))/instanceGroup(?:Manager)?s/([^/]+)$")
 
 
-# PART: The parts of the GKE API's replies that are used. Google leaves out false and empty fields.
-
-
 class Reply(Struct, frozen=True, rename="camel"):
-    pass
+    """The parts of a reply that are used. Google leaves out false and empty fields."""
 
 
 class Switch(Reply, frozen=True):
@@ -98,36 +94,32 @@ class ManagedInstance(Reply, frozen=True):
     instance_status: str | None = None
 
 
-class ManagedInstances(Reply, frozen=True):
+class ManagedInstances(Page, frozen=True):
     managed_instances: tuple[ManagedInstance, ...] = ()
-    next_page_token: str | None = None
 
 
-# PART: A project's GKE clusters, with their pools.
-
-
-def scan(account: Account, key_json: str | None) -> Listing:
-    faults = ScanErrors(account.id)
-    with faults.noted(None):
-        return _ProjectScan(GoogleAccess(account, key_json), faults).run()
-    return Listing(errors=faults.errors())
+def scan(access: GoogleAccess, project: str) -> Listing:
+    failures = ScanErrors(project)
+    with failures.noted(None):
+        return _ProjectScan(access, failures).run()
+    return Listing(errors=failures.errors())
 
 
 class _ProjectScan:
-    def __init__(self, access: GoogleAccess, faults: ScanErrors) -> None:
+    def __init__(self, access: GoogleAccess, failures: ScanErrors) -> None:
         self._access = access
-        self._faults = faults
-        self._locations = f"/v1/projects/{quote(faults.account, safe=':')}/locations"
+        self._failures = failures
+        self._locations = f"/v1/projects/{quote(failures.account, safe=':')}/locations"
 
     def run(self) -> Listing:
         listed = self._access.get("container", f"{self._locations}/-/clusters", None, Clusters)
         for zone in listed.missing_zones:
             message = f"GKE could not reach {zone}, so clusters may be missing; scan again later"
-            self._faults.add(zone, TransientError("missing_zone", message))
+            self._failures.add(zone, TransientError("missing_zone", message))
         ordered = sorted(listed.clusters, key=lambda cluster: (cluster.location, cluster.name))
         return Listing(
-            clusters=tuple(concurrently(self._cluster, ordered, CLUSTERS_AT_ONCE)),
-            errors=self._faults.errors(),
+            clusters=tuple(concurrently(self._cluster, ordered, _CLUSTERS_AT_ONCE)),
+            errors=self._failures.errors(),
             listed_everywhere=not listed.missing_zones,
         )
 
@@ -142,7 +134,7 @@ class _ProjectScan:
         return FoundCluster(
             name=cluster.name,
             provider="gke",
-            account=self._faults.account,
+            account=self._failures.account,
             region=cluster.location,
             version=cluster.current_master_version,
             extended_support=self._extended_support(cluster),
@@ -158,7 +150,7 @@ class _ProjectScan:
         if pool.autopilot_config.enabled:
             return counted_pool(pool.name, "autopilot", (), ()), []
         running = None
-        with self._faults.noted(cluster.location, f"cluster {cluster.name}"):
+        with self._failures.noted(cluster.location, f"cluster {cluster.name}"):
             running = [node for url in pool.instance_group_urls for node in self._group(pool, url)]
         types = filter(None, [pool.config.machine_type])
         return counted_pool(pool.name, "node_pool", types, running), running or []
@@ -182,21 +174,18 @@ class _ProjectScan:
         return []
 
     def _running_names(self, group: str) -> Iterator[str]:
-        path, token = f"/compute/v1/{group}/listManagedInstances", None
-        while True:
-            page = self._access.post("compute", path, {"pageToken": token}, ManagedInstances)
+        path = f"/compute/v1/{group}/listManagedInstances"
+        for page in self._access.pages("POST", "compute", path, {}, ManagedInstances):
             for member in page.managed_instances:
                 if member.instance_status == "RUNNING":
                     yield member.instance.rpartition("/")[2]
-            if not (token := page.next_page_token):
-                return
 
     def _extended_support(self, cluster: Cluster) -> bool | None:
         """Only the Extended channel keeps a version past the end of its standard support."""
         if cluster.release_channel.channel != "EXTENDED":
             return False
         path = f"{self._locations}/{cluster.location}/clusters/{cluster.name}"
-        with self._faults.noted(cluster.location, f"cluster {cluster.name}"), unless_deleted():
+        with self._failures.noted(cluster.location, f"cluster {cluster.name}"), unless_deleted():
             info = self._access.get(
                 "container", f"{path}:fetchClusterUpgradeInfo", None, UpgradeInfo
             )

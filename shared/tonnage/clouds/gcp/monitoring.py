@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from msgspec import Struct, field
 
-from tonnage.clouds.gcp.access import GoogleAccess
+from tonnage.clouds.gcp.access import GoogleAccess, Page
 from tonnage.clouds.node_usage import Series, Window, batches, summarise
 from tonnage.clouds.scanning import concurrently
 from tonnage.model.clouds import resource_id
@@ -62,9 +62,8 @@ class _TimeSeries(Struct):
     points: list[_Point] = []
 
 
-class _Page(Struct, rename="camel"):
+class _Page(Page, frozen=True):
     time_series: list[_TimeSeries] = []
-    next_page_token: str | None = None
     execution_errors: list[Any] = []
 
 
@@ -124,13 +123,9 @@ def _series(
 
 
 def _all_pages(access: GoogleAccess, path: str, query: Mapping[str, str]) -> Iterator[_TimeSeries]:
-    token = None
-    while True:
-        page = access.get("monitoring", path, {**query, "pageToken": token}, _Page)
+    for page in access.pages("GET", "monitoring", path, query, _Page):
         if page.execution_errors:
             raise TransientError(
                 "cloud_unavailable", "Cloud Monitoring gave only part of its answer; try later"
             )
         yield from page.time_series
-        if not (token := page.next_page_token):
-            return

@@ -1,12 +1,11 @@
 """List prices of vCPUs, memory and GPUs, from the Cloud Billing catalog."""
 
 import re
-from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from msgspec import Struct
 
-from tonnage.clouds.gcp.access import GoogleAccess
+from tonnage.clouds.gcp.access import GoogleAccess, Page
 from tonnage.model.billing import Prices, unit_prices_key
 from tonnage.pricing.catalog import gpu_name
 
@@ -26,9 +25,6 @@ _CAPACITY_TYPES: Final = {"OnDemand": "on_demand", "Preemptible": "spot"}
 _HOURLY_UNITS: Final = ("h", "GiBy.h", "GBy.h")
 
 
-# PART: Which part of a machine a Compute Engine SKU charges for, read from its description.
-
-
 class Part(NamedTuple):
     """`family` is a machine family or a GPU model, and `resource` is core, ram or gpu."""
 
@@ -44,7 +40,7 @@ class Part(NamedTuple):
 
 
 def part_of(description: str) -> Part | None:
-    """`None` for disks, licences, sole-tenant nodes, reservations and all else."""
+    """What a SKU charges for. `None` for disks, licences, sole-tenant nodes and all else."""
     text, spot = _SPOT.subn("", description.lower())
     text, fee = _FEE.subn("", text)
     if match := _GPU.fullmatch(text):
@@ -58,9 +54,6 @@ def part_of(description: str) -> Part | None:
         variant = "extended" if match["extended"] else "custom" if match["custom"] else ""
         return Part(family, resource, variant, bool(spot), bool(fee))
     return None
-
-
-# PART: List prices of vCPUs, memory and GPUs, from the Cloud Billing catalog.
 
 
 class _Money(Struct):
@@ -93,31 +86,22 @@ class _Sku(Struct, rename="camel"):
     pricing_info: list[_Pricing] = []
 
 
-class _Page(Struct, rename="camel"):
+class _Skus(Page, frozen=True):
     skus: list[_Sku] = []
-    next_page_token: str | None = None
 
 
 def unit_prices(access: GoogleAccess) -> dict[str, Prices]:
     """Every region's, because the catalog cannot be filtered."""
     tables: dict[str, Prices] = {}
-    for sku in _skus(access):
+    params = {"currencyCode": "USD", "pageSize": "5000"}
+    pages = access.pages("GET", "cloudbilling", _COMPUTE_ENGINE_SKUS, params, _Skus)
+    for sku in (sku for page in pages for sku in page.skus):
         capacity, part = _CAPACITY_TYPES.get(sku.category.usage_type), part_of(sku.description)
         if capacity and part and not part.is_fee and (price := _hourly_price(sku)):
             for region in sku.service_regions:
                 key = unit_prices_key(region, "spot" if part.is_spot else capacity)
                 tables.setdefault(key, {})[part.name] = price
     return tables
-
-
-def _skus(access: GoogleAccess) -> Iterator[_Sku]:
-    token = None
-    while True:
-        params = {"currencyCode": "USD", "pageSize": "5000", "pageToken": token}
-        page = access.get("cloudbilling", _COMPUTE_ENGINE_SKUS, params, _Page)
-        yield from page.skus
-        if not (token := page.next_page_token):
-            return
 
 
 def _hourly_price(sku: _Sku) -> float | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tonnage.jobs.accounts.found_clusters import record_listing
-from tonnage.jobs.accounts.linking import key_of
+from tonnage.jobs.accounts.linking import reader_of
 from tonnage.jobs.engine.attempts import Attempt
 from tonnage.jobs.engine.children import await_children, start_children
 from tonnage.jobs.engine.services import Services, in_parallel
@@ -19,38 +19,6 @@ from tonnage.model.jobs import Job
 from tonnage.model.notices import Notice
 from tonnage.sources.kubernetes.service_proxy import find_sources
 from tonnage.storage.accounts import Scan
-
-# PART: Looking in found clusters for Services that could be their source.
-
-
-def offer_sources(attempt: Attempt, clusters: Sequence[Cluster]) -> None:
-    """A cluster that will not let Tonnage in says so, and fails nothing."""
-    services = attempt.services
-
-    def search(cluster: Cluster) -> None:
-        if not attempt.should_hand_over():
-            outcome = _search(services, cluster)
-            services.clusters.change_if_present(
-                cluster.id, lambda old: replace(old, source_search=outcome)
-            )
-
-    if services.tuning.look_for_sources:
-        in_parallel(search, [each for each in clusters if each.source is None and not each.gone_at])
-
-
-def _search(services: Services, cluster: Cluster) -> SourceSearch:
-    is_private = cluster.found and cluster.found.endpoint_public is False and not cluster.kube_api
-    if is_private and not services.tuning.in_private_network:
-        message = "its Kubernetes API is private; put the stack in its VPC, or run the collector"
-        return SourceSearch(error=Notice("kube_api_private", message))
-    try:
-        with open_cluster_api(services, cluster) as kube:
-            return SourceSearch(offers=find_sources(kube))
-    except TonnageError as error:
-        return SourceSearch(error=Notice(error.code, error.message))
-
-
-# PART: Scanning linked accounts for clusters, with one job for each account.
 
 
 def start_discovery(
@@ -77,12 +45,10 @@ def scan_all(attempt: Attempt) -> Job:
 
 
 def scan_one(attempt: Attempt) -> Job:
-    from tonnage.clouds.registry import scan_account
-
     services = attempt.services
     account, at = services.accounts.get(attempt.job.subject or "-"), services.now()
     try:
-        listing = scan_account(account, key_of(services, account))
+        listing = reader_of(services, account).scan()
     except SourceError as error:
         listing = Listing(errors=(_whole_account(account, error),))
     attempt.report(replace(attempt.job.progress, stage="recording"))
@@ -91,7 +57,7 @@ def scan_one(attempt: Attempt) -> Job:
     services.accounts.record_scan(account.id, Scan(at, len(listing.clusters), errors))
     if not listing.read_anything and errors:
         raise SourceError(errors[0].code, errors[0].message)
-    offer_sources(
+    _offer_sources(
         attempt, [c for c in services.clusters.all() if c.found and c.found.account == account.id]
     )
     notices = [
@@ -100,12 +66,37 @@ def scan_one(attempt: Attempt) -> Job:
     return replace(succeeded(services, attempt.job), warnings=notices)
 
 
+def _offer_sources(attempt: Attempt, clusters: Sequence[Cluster]) -> None:
+    """Look for Services that could be their source. A cluster that refuses fails nothing."""
+    services = attempt.services
+
+    def search(cluster: Cluster) -> None:
+        if not attempt.should_hand_over():
+            outcome = _search(services, cluster)
+            services.clusters.change_if_present(
+                cluster.id, lambda old: replace(old, source_search=outcome)
+            )
+
+    if services.tuning.look_for_sources:
+        in_parallel(search, [each for each in clusters if each.source is None and not each.gone_at])
+
+
+def _search(services: Services, cluster: Cluster) -> SourceSearch:
+    is_private = cluster.found and cluster.found.endpoint_public is False and not cluster.kube_api
+    if is_private and not services.tuning.in_private_network:
+        message = "its Kubernetes API is private; put the stack in its VPC, or run the collector"
+        return SourceSearch(error=Notice("kube_api_private", message))
+    try:
+        with open_cluster_api(services, cluster) as kube:
+            return SourceSearch(offers=find_sources(kube))
+    except TonnageError as error:
+        return SourceSearch(error=Notice(error.code, error.message))
+
+
 def _link_members(services: Services, organization: Account) -> None:
     """Follow the organisation's membership. If it cannot be read, the last one stands."""
-    from tonnage.clouds.registry import member_accounts
-
     try:
-        members = {member.id: member for member in member_accounts(organization)}
+        members = {member.id: member for member in reader_of(services, organization).members()}
     except (SourceError, TransientError) as error:
         services.accounts.record_member_errors(organization, [_whole_account(organization, error)])
         return
@@ -122,10 +113,12 @@ def _follow(services: Services, known: Account, member: Account | None) -> None:
     if member is None:
         services.accounts.remove(known.id)
         return
-    inherited = {name: getattr(member, name) for name in ("role_arn", "external_id", "regions")}
-    services.accounts.update(
-        known.id, lambda old: replace(old, **inherited) if old.linked_by else old
-    )
+
+    def inherited(old: Account) -> Account:
+        own = replace(member, name=old.name, primary=old.primary, created_at=old.created_at)
+        return own if old.linked_by else old
+
+    services.accounts.update(known.id, inherited)
 
 
 def _whole_account(account: Account, error: SourceError | TransientError) -> ScanError:

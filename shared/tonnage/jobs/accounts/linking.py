@@ -1,10 +1,15 @@
-"""Linking and unlinking cloud accounts."""
+"""Linking and unlinking cloud accounts, and their keys."""
+
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from tonnage.jobs.engine.services import Services
 from tonnage.model.clouds import Account
 from tonnage.model.errors import ConflictError, SourceError
+
+if TYPE_CHECKING:
+    from tonnage.clouds.registry import CloudReader
 
 
 def link_account(services: Services, account: Account, key_json: str | None) -> None:
@@ -53,8 +58,14 @@ def unlink_members(services: Services, organization_id: str) -> None:
             services.accounts.remove(member.id)
 
 
+def reader_of(services: Services, account: Account) -> "CloudReader":
+    from tonnage.clouds.registry import reader_for
+
+    return reader_for(account, lambda: key_of(services, account))
+
+
 def key_of(services: Services, account: Account) -> str | None:
-    """A GCP project's service-account key, if it was linked with one."""
+    """An account's service-account key, if it was linked with one."""
     if not account.has_service_account_key:
         return None
     if key_json := services.secrets.get(key_name(account.id)):

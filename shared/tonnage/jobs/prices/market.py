@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import date
 
 from tonnage.jobs.engine.services import Services
+from tonnage.model.clouds import cloud_of_type
 from tonnage.model.inventory import Node
 from tonnage.model.price_book import Rates
 from tonnage.model.prices import Market
-from tonnage.pricing.book.rates import Day, Lookup, Wanted, cloud_of, wanted_by
+from tonnage.pricing.book.rates import NodeKey, RateLookup, node_keys
 from tonnage.storage.prices import PriceStore
 
 
@@ -15,7 +16,7 @@ def market_for(
     services: Services, nodes: Sequence[Node], *, prefer_effective: bool, day: date | None = None
 ) -> Market:
     """With `day`, that day's bill. Every rate from another date is then marked as estimated."""
-    wanted = wanted_by(nodes)
+    wanted = node_keys(nodes)
     return _lookup(services, wanted, day).market(wanted, prefer_effective)
 
 
@@ -26,17 +27,17 @@ def is_final(
 
     Leave out the nodes that the cluster's own prices cover. With no account linked it is true.
     """
-    wanted = wanted_by(nodes)
+    wanted = node_keys(nodes)
     return _lookup(services, wanted, day).is_final(wanted, prefer_effective)
 
 
-def _lookup(services: Services, wanted: set[Wanted], day: date | None) -> Lookup:
+def _lookup(services: Services, wanted: set[NodeKey], day: date | None) -> RateLookup:
     store = PriceStore(services.blobs)
     rates = store.rates.get() if wanted else None
     instances = store.effective.get() if rates and any(w.instance_id for w in wanted) else None
-    past = None
+    bills = None
     if day:
-        clouds = {cloud for key, _ in wanted if key and (cloud := cloud_of(key))}
-        bills = {cloud: store.day(cloud, day).get() for cloud in clouds}
-        past = Day(day, {cloud: dict(bill) for cloud, bill in bills.items() if bill is not None})
-    return Lookup(rates or Rates(), instances or {}, services.now(), past)
+        clouds = filter(None, {cloud_of_type(key.instance_type) for key, _ in wanted if key})
+        stored = {cloud: store.day(cloud, day).get() for cloud in clouds}
+        bills = {cloud: dict(bill) for cloud, bill in stored.items() if bill is not None}
+    return RateLookup(rates or Rates(), instances or {}, services.now(), bills)

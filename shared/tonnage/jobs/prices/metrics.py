@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from tonnage.jobs.engine.services import Services
-from tonnage.jobs.prices.clusters import latest_rows
+from tonnage.jobs.prices.book import latest_rows
 from tonnage.model.clouds import Account
 from tonnage.model.grouping import grouped
 from tonnage.render import metrics

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Final, TypeVar
 
-from msgspec.structs import asdict
-
 from tonnage.model.billing import DataKind, PriceSourceStatus, Reading
 from tonnage.model.notices import Notice
 
@@ -34,15 +32,6 @@ def usable(readings: Iterable[Reading[T]], now: datetime) -> Iterator[tuple[Read
     for reading in readings:
         if reading.value is not None and is_usable(reading, now):
             yield reading, reading.value
-
-
-def with_value(source: PriceSourceStatus, value: T | None) -> Reading[T]:
-    return Reading(**{**asdict(source), "value": value})
-
-
-def status_of(reading: PriceSourceStatus) -> PriceSourceStatus:
-    fields = PriceSourceStatus.__struct_fields__
-    return PriceSourceStatus(**{name: getattr(reading, name) for name in fields})
 
 
 def notices(rung: str, sources: Sequence[PriceSourceStatus], now: datetime) -> Iterator[Notice]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tonnage.model.billing import HeldPlan, HeldReservation, Instance, Offer, Prices, Readings
+from tonnage.model.clouds import CLOUDS, Account
 from tonnage.model.notices import Notice
 from tonnage.model.prices import CreditMode
 from tonnage.pricing.book.freshness import describe, is_usable, usable
@@ -18,34 +19,6 @@ from tonnage.pricing.commitments.lots import family_of
 _HOURLY_SHARE: Final = 0.5
 # Without any one of these, a commitment may be applied to the wrong instances.
 _ESSENTIAL: Final = ("regions", "instances", "reservations", "savings_plans")
-
-
-# PART: Rates for reservations whose upfront price AWS no longer lists.
-
-
-def _with_rates(
-    reservations: Sequence[HeldReservation], list_prices: Mapping[str, Prices], fallback: float
-) -> Iterator[HeldReservation]:
-    """One that has nothing to estimate from is left out: covered usage never costs 0."""
-    for held in reservations:
-        if not held.lacks_upfront:
-            yield held
-        elif rate := held.hourly_rate / _HOURLY_SHARE or fallback * _list_price(held, list_prices):
-            yield replace(held, hourly_rate=rate)
-
-
-def reservation_scope(row: HeldReservation | Instance) -> tuple[str, str, str]:
-    """A reservation can change the price of no instance with another reach than its own."""
-    return family_of(row.instance_type), row.region, row.platform
-
-
-def _list_price(held: HeldReservation, list_prices: Mapping[str, Prices]) -> float:
-    listed = list_prices.get(str(Offer(held.region, held.platform, held.tenancy)), {})
-    known = find_type(held.instance_type) if held.platform == "linux" else None
-    return listed.get(held.instance_type) or (known and known.hourly_price) or 0.0
-
-
-# PART: All that the price book is calculated from, without the times at which it was read.
 
 
 class ClusterNode(NamedTuple):
@@ -73,12 +46,8 @@ class BookInputs(Struct, kw_only=True):
     # By account, because each has its own names for a region's zones.
     spot_prices: dict[str, Prices]
     account_names: dict[str, str]
-    seats: dict[str, ClusterNode]
-
-
-def merged(parts: Sequence[Readings]) -> Readings:
-    names = Readings.__struct_fields__
-    return Readings(**{name: [r for part in parts for r in getattr(part, name)] for name in names})
+    # The encoded name is part of a stored book's fingerprint.
+    nodes: dict[str, ClusterNode] = field(name="seats")
 
 
 def running_instances(readings: Readings, now: datetime) -> list[Instance]:
@@ -94,22 +63,22 @@ def active_plans(readings: Readings, now: datetime) -> list[HeldPlan]:
 def book_inputs(
     readings: Readings,
     now: datetime,
-    *,
-    aws_accounts: Mapping[str, str],
-    seats: Mapping[str, ClusterNode],
+    accounts: Sequence[Account],
+    nodes: Mapping[str, ClusterNode],
     plan_rate_fallback: float,
 ) -> BookInputs:
-    """`aws_accounts` has the name of each that is linked, by id."""
+    names = {each.id: each.name for each in accounts if CLOUDS[each.cloud].has_price_book}
     instances = running_instances(readings, now)
     reservations = {r.id: r for _, held in usable(readings.reservations, now) for r in held}
     active = [r for _, r in sorted(reservations.items()) if r.expires_at > now]
-    list_prices = {f"{r.region}/{r.subject}": p for r, p in usable(readings.list_prices, now)}
+    listed = [reading for reading in readings.list_prices if CLOUDS[reading.cloud].has_price_book]
+    list_prices = {f"{r.region}/{r.subject}": prices for r, prices in usable(listed, now)}
     spot_prices: dict[str, Prices] = {}
     for reading, prices in usable(readings.spot_prices, now):
         spot_prices.setdefault(reading.account_id, {}).update(prices)
     return BookInputs(
         has_instances=any(usable(readings.instances, now)),
-        gaps=_gaps(readings, now, aws_accounts),
+        gaps=_gaps(readings, now, names),
         instances=instances,
         credit_modes={k: v for _, m in usable(readings.credit_modes, now) for k, v in m.items()},
         reservations=list(_with_rates(active, list_prices, plan_rate_fallback)),
@@ -120,8 +89,8 @@ def book_inputs(
         plan_rate_fallback=plan_rate_fallback,
         list_prices=list_prices,
         spot_prices=spot_prices,
-        account_names=dict(aws_accounts),
-        seats={i.id: seats[i.id] for i in instances if i.id in seats},
+        account_names=names,
+        nodes={i.id: nodes[i.id] for i in instances if i.id in nodes},
     )
 
 
@@ -134,3 +103,28 @@ def _gaps(readings: Readings, now: datetime, accounts: Mapping[str, str]) -> lis
         causes.append(f"Account {unread[0]} has not been read yet.")
     lead = "Effective prices are estimated, because commitments are shared among accounts."
     return [Notice("incomplete_accounts", " ".join([lead, *causes]))] if causes else []
+
+
+def _with_rates(
+    reservations: Sequence[HeldReservation], list_prices: Mapping[str, Prices], fallback: float
+) -> Iterator[HeldReservation]:
+    """Estimate the rates of those whose upfront price AWS no longer lists.
+
+    One that has nothing to estimate from is left out: covered usage never costs 0.
+    """
+    for held in reservations:
+        if not held.lacks_upfront:
+            yield held
+        elif rate := held.hourly_rate / _HOURLY_SHARE or fallback * _list_price(held, list_prices):
+            yield replace(held, hourly_rate=rate)
+
+
+def reservation_scope(row: HeldReservation | Instance) -> tuple[str, str, str]:
+    """A reservation can change the price of no instance outside its own scope."""
+    return family_of(row.instance_type), row.region, row.platform
+
+
+def _list_price(held: HeldReservation, list_prices: Mapping[str, Prices]) -> float:
+    listed = list_prices.get(str(Offer(held.region, held.platform, held.tenancy)), {})
+    known = find_type(held.instance_type) if held.platform == "linux" else None
+    return listed.get(held.instance_type) or (known and known.hourly_price) or 0.0

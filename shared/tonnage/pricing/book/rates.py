@@ -1,32 +1,39 @@
-"""Rates."""
+"""The rates that are published for pricing nodes, and those of them that apply to some nodes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date, datetime
+from datetime import datetime
 from math import fsum
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from tonnage.model.billing import BillRow, DataKind, PriceSourceStatus, Readings, unit_prices_key
-from tonnage.model.clouds import Cloud, resource_id
+from tonnage.model.billing import (
+    BillRow,
+    DataKind,
+    Offer,
+    PriceSourceStatus,
+    Reading,
+    Readings,
+    unit_prices_key,
+)
+from tonnage.model.clouds import CLOUDS, Cloud, cloud_of_type, resource_id
 from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Node
 from tonnage.model.notices import Notice
 from tonnage.model.price_book import BillRates, EffectivePrice, InstancePrice, Rates
 from tonnage.model.prices import Market, Rate, RateKey
-from tonnage.pricing.book.freshness import is_usable, notices, status_of, usable, with_value
+from tonnage.pricing.book.freshness import is_usable, notices, usable
 from tonnage.pricing.catalog import machine_price
 from tonnage.pricing.market import rate_key
 
-# PART: What is published for pricing nodes.
-
 
 def rates_of(readings: Readings, book_warnings: Sequence[Notice], now: datetime) -> Rates:
+    fields = PriceSourceStatus.__struct_fields__
     return Rates(
-        bills=[with_value(bill, bill_rates(bill.value or ())) for bill in readings.bill],
+        bills=[Reading(**asdict(b) | {"value": bill_rates(b.value or ())}) for b in readings.bill],
         list_prices=readings.list_prices,
         unit_prices=readings.unit_prices,
-        sources=[status_of(reading) for reading in readings],
+        sources=[PriceSourceStatus(**{f: getattr(r, f) for f in fields}) for r in readings],
         bill_warnings=[
             Notice(
                 "primary_not_payer",
@@ -72,113 +79,42 @@ def _is_only_built_in(row: InstancePrice) -> bool:
     return row.shelf_price_source == "built_in" and not is_covered
 
 
-# PART: The published rates that apply to some nodes, and the warnings that go with them.
+class NodeKey(NamedTuple):
+    """What a node's rates are looked up by."""
 
-
-# PART: What a node's rates are looked up by.
-
-
-class Wanted(NamedTuple):
     key: RateKey | None
     instance_id: str | None
 
 
-def wanted_by(nodes: Sequence[Node]) -> set[Wanted]:
+def node_keys(nodes: Sequence[Node]) -> set[NodeKey]:
     """A node that states its own cost needs nothing of the clouds."""
-    return {Wanted(rate_key(n), _instance_id(n)) for n in nodes if n.hourly_cost is None}
+    in_book = [cloud for cloud in CLOUDS.values() if cloud.has_price_book]
+    unpriced = (node for node in nodes if node.hourly_cost is None)
+    return {NodeKey(rate_key(node), resource_id(node.provider_id, in_book)) for node in unpriced}
 
 
-def cloud_of(key: RateKey) -> Cloud | None:
-    return "aws" if "." in key.instance_type else "gcp" if "-" in key.instance_type else None
+class RateLookup:
+    """`day_bills` is for a past day: its rates in each cloud whose bill for it has been read."""
 
-
-def subject_of(key: RateKey) -> str:
-    """The subject of the AWS bill and price list that have this key."""
-    return f"{key.platform}/default"
-
-
-def _instance_id(node: Node) -> str | None:
-    found = resource_id(node.provider_id)
-    return found if found and found.startswith("i-") else None
-
-
-# PART: Warnings about the clouds' rates. Each rung speaks only to the nodes that came down to it.
-
-
-class Caveats(NamedTuple):
-    rates: Rates
-    instances: Mapping[str, EffectivePrice]
-    now: datetime
-
-    def of(self, market: Market, wanted: set[Wanted], settled: set[RateKey]) -> Iterator[Notice]:
-        """`settled` are the keys on a past day's own bill, which no later failure touches."""
-        unbilled = {each for each in wanted if each.key not in market.bill}
-        unmatched = {each for each in wanted if each.instance_id not in market.effective}
-        at_bill = {key for key, _ in (unmatched if market.prefer_effective else wanted) if key}
-        at_effective = wanted if market.prefer_effective else unbilled
-        at_list = {key for key, _ in unbilled & unmatched if key}
-
-        yield from notices("bill", self._by_type("bill", at_bill - settled), self.now)
-        if any(cloud_of(key) == "aws" and key in market.bill for key in at_bill):
-            yield from self.rates.bill_warnings
-        yield from self._of_instances([each for each in at_effective if each.instance_id])
-        yield from notices("regional_list", self._by_type("list_prices", at_list), self.now)
-
-    def _by_type(self, kind: DataKind, keys: set[RateKey]) -> list[PriceSourceStatus]:
-        clouds = {cloud_of(key) for key in keys}
-        places = {(key.region, subject_of(key)) for key in keys}
-        return [
-            source
-            for source in self.rates.sources
-            if source.kind == kind
-            and source.cloud in clouds
-            and (source.region is None or (source.region, source.subject) in places)
-        ]
-
-    def _of_instances(self, wanted: Sequence[Wanted]) -> Iterator[Notice]:
-        rows = [(key, self.instances.get(instance_id or "")) for key, instance_id in wanted]
-        places = {(row.account_id, row.region) for _, row in rows if row}
-        spot = {(r.account_id, r.region) for k, r in rows if r and k and k.capacity_type == "spot"}
-        # An instance that is in no list may be in any account's.
-        lost = {key.region if key else None for key, row in rows if row is None}
-        sources = [
-            s
-            for s in self.rates.sources
-            if (s.kind == "instances" and ((s.account_id, s.region) in places or s.region in lost))
-            or (s.kind == "spot_prices" and (s.account_id, s.region) in spot)
-            or (s.kind == "regions" and lost)
-            # Any account's commitments may cover any instance.
-            or (s.kind in ("reservations", "savings_plans") and s.error and s.as_of and places)
-        ]
-        yield from notices("effective", sources, self.now)
-        if any(row and row.hourly_price and row.accuracy == "estimated" for _, row in rows):
-            yield from self.rates.book_warnings
-
-
-# PART: The published rates that apply to some nodes.
-
-
-class Day(NamedTuple):
-    """A past day, with the rates of each cloud whose bill for it has been read."""
-
-    date: date
-    bills: Mapping[Cloud, Mapping[RateKey, Rate]]
-
-
-class Lookup:
     def __init__(
-        self, rates: Rates, instances: Mapping[str, EffectivePrice], now: datetime, day: Day | None
+        self,
+        rates: Rates,
+        instances: Mapping[str, EffectivePrice],
+        now: datetime,
+        day_bills: Mapping[Cloud, Mapping[RateKey, Rate]] | None,
     ) -> None:
-        self._rates, self._instances, self._now, self._day = rates, instances, now, day
+        self._rates, self._instances, self._now = rates, instances, now
+        self._is_past, self._day_bills = day_bills is not None, day_bills or {}
         self._bill = {key: rate for _, bill in usable(rates.bills, now) for key, rate in bill}
-        self._lists = {(r.region, r.subject): p for r, p in usable(rates.list_prices, now)}
+        self._lists = {(r.cloud, r.region, r.subject): p for r, p in usable(rates.list_prices, now)}
+        self._units = {r.cloud: tables for r, tables in usable(rates.unit_prices, now)}
         self._current = {
             (source.account_id, source.region)
             for source in rates.sources
             if source.kind == "instances" and is_usable(source, now)
         }
 
-    def market(self, wanted: set[Wanted], prefer_effective: bool) -> Market:
+    def market(self, wanted: set[NodeKey], prefer_effective: bool) -> Market:
         off_bill_ids = {i for key, i in wanted if key and i and self._is_off_bill(key, i)}
         wanted = set(map(self._as_bought, wanted))
         keys = {each.key for each in wanted if each.key}
@@ -194,15 +130,12 @@ class Lookup:
             off_bill_ids=off_bill_ids,
             prefer_effective=prefer_effective,
         )
-        settled = {key for key in keys if self._of_the_day(key)}
-        caveats = Caveats(self._rates, self._instances, self._now)
-        market.warnings = list(caveats.of(market, wanted, settled))
+        market.warnings = list(self._warnings(market, wanted))
         return market
 
-    def is_final(self, wanted: set[Wanted], prefer_effective: bool) -> bool:
+    def is_final(self, wanted: set[NodeKey], prefer_effective: bool) -> bool:
         """Whether the day's own bill prices every node for which a cloud has any rate."""
-        bills = self._day.bills if self._day else {}
-        awaited = {s.cloud for s in self._rates.sources if s.kind == "bill"} - set(bills)
+        awaited = {s.cloud for s in self._rates.sources if s.kind == "bill"} - set(self._day_bills)
         market = self.market(wanted, prefer_effective)
 
         def is_settled(key: RateKey | None, instance_id: str | None) -> bool:
@@ -212,18 +145,18 @@ class Lookup:
             if self._of_the_day(key):
                 return True
             listed = replace(key, capacity_type="on_demand") in market.regional_list
-            return not (has_effective or listed or key in market.bill or cloud_of(key) in awaited)
+            return not (has_effective or listed or key in market.bill or _cloud_of(key) in awaited)
 
         return all(is_settled(*self._as_bought(each)) for each in wanted)
 
-    def _as_bought(self, wanted: Wanted) -> Wanted:
+    def _as_bought(self, wanted: NodeKey) -> NodeKey:
         """EC2 knows more of an instance than its node's labels tell."""
         key, instance_id = wanted
         if not (key and instance_id and (row := self._instance(instance_id))):
             return wanted
         if self._is_off_bill(key, instance_id):
-            return Wanted(None, instance_id)
-        return Wanted(replace(key, capacity_type="spot"), instance_id) if row.is_spot else wanted
+            return NodeKey(None, instance_id)
+        return NodeKey(replace(key, capacity_type="spot"), instance_id) if row.is_spot else wanted
 
     def _is_off_bill(self, key: RateKey, instance_id: str) -> bool:
         """Whether it has a price of its own, and `key` is that of other machines."""
@@ -233,8 +166,8 @@ class Lookup:
         return (row.platform, row.tenancy) != (key.platform, "default")
 
     def _of_the_day(self, key: RateKey) -> Rate | None:
-        cloud = cloud_of(key)
-        return self._day.bills.get(cloud, {}).get(key) if self._day and cloud else None
+        cloud = _cloud_of(key)
+        return self._day_bills.get(cloud, {}).get(key) if cloud else None
 
     def _billed(self, key: RateKey) -> Rate | None:
         return self._of_the_day(key) or self._dated(self._bill.get(key))
@@ -249,16 +182,73 @@ class Lookup:
         return self._dated(Rate(row.hourly_price, row.accuracy))
 
     def _listed(self, key: RateKey) -> Rate | None:
-        price = None
-        if cloud_of(key) == "aws" and key.capacity_type == "on_demand":
-            price = self._lists.get((key.region, subject_of(key)), {}).get(key.instance_type)
-        # GCP charges for Windows apart, so the machine's price alone would be too low.
-        elif cloud_of(key) == "gcp" and key.platform == "linux":
-            for _, tables in usable(self._rates.unit_prices, self._now):
-                units = tables.get(unit_prices_key(key.region, key.capacity_type), {})
-                price = machine_price(key.instance_type, units)
+        """The type's own price where its cloud lists one, or else the sum of its parts."""
+        cloud, price = _cloud_of(key), None
+        if cloud and key.capacity_type == "on_demand":
+            price = self._lists.get((cloud, key.region, _subject_of(key)), {}).get(
+                key.instance_type
+            )
+        # Windows is a part that is not read, so the sum would be too low.
+        if not price and cloud in self._units and key.platform == "linux":
+            units = self._units[cloud].get(unit_prices_key(key.region, key.capacity_type), {})
+            price = machine_price(key.instance_type, units)
         return self._dated(Rate(price)) if price else None
 
     def _dated(self, rate: Rate | None) -> Rate | None:
         """Today's rate is only an estimate of another day's."""
-        return Rate(rate.hourly_price, "estimated") if rate and self._day else rate
+        return Rate(rate.hourly_price, "estimated") if rate and self._is_past else rate
+
+    def _warnings(self, market: Market, wanted: set[NodeKey]) -> Iterator[Notice]:
+        """Each rung speaks only to the nodes that came down to it."""
+        unbilled = {each for each in wanted if each.key not in market.bill}
+        unmatched = {each for each in wanted if each.instance_id not in market.effective}
+        at_bill = {key for key, _ in (unmatched if market.prefer_effective else wanted) if key}
+        at_effective = wanted if market.prefer_effective else unbilled
+        at_list = {key for key, _ in unbilled & unmatched if key}
+        # No later failure touches a key on a past day's own bill.
+        unsettled = {key for key in at_bill if not self._of_the_day(key)}
+        with_payer = {source.cloud for source in self._rates.sources if source.kind == "payer"}
+
+        yield from notices("bill", self._sources("bill", unsettled), self._now)
+        if any(_cloud_of(key) in with_payer and key in market.bill for key in at_bill):
+            yield from self._rates.bill_warnings
+        yield from self._instance_warnings([each for each in at_effective if each.instance_id])
+        yield from notices("regional_list", self._sources("list_prices", at_list), self._now)
+
+    def _sources(self, kind: DataKind, keys: set[RateKey]) -> list[PriceSourceStatus]:
+        clouds = {_cloud_of(key) for key in keys}
+        places = {(key.region, _subject_of(key)) for key in keys}
+        return [
+            source
+            for source in self._rates.sources
+            if source.kind == kind
+            and source.cloud in clouds
+            and (source.region is None or (source.region, source.subject) in places)
+        ]
+
+    def _instance_warnings(self, wanted: Sequence[NodeKey]) -> Iterator[Notice]:
+        rows = [(key, self._instances.get(instance_id or "")) for key, instance_id in wanted]
+        places = {(row.account_id, row.region) for _, row in rows if row}
+        spot = {(r.account_id, r.region) for k, r in rows if r and k and k.capacity_type == "spot"}
+        # An instance that is in no list may be in any account's.
+        lost = {key.region if key else None for key, row in rows if row is None}
+        sources = [
+            s
+            for s in self._rates.sources
+            if (s.kind == "instances" and ((s.account_id, s.region) in places or s.region in lost))
+            or (s.kind == "spot_prices" and (s.account_id, s.region) in spot)
+            or (s.kind == "regions" and lost)
+            # Any account's commitments may cover any instance.
+            or (s.kind in ("reservations", "savings_plans") and s.error and s.as_of and places)
+        ]
+        yield from notices("effective", sources, self._now)
+        if any(row and row.hourly_price and row.accuracy == "estimated" for _, row in rows):
+            yield from self._rates.book_warnings
+
+
+def _cloud_of(key: RateKey) -> Cloud | None:
+    return cloud_of_type(key.instance_type)
+
+
+def _subject_of(key: RateKey) -> str:
+    return Offer(key.region, key.platform).subject

@@ -35,7 +35,7 @@ from tonnage.pricing.commitments.lots import (
 )
 
 # What a reservation and the usage that it covers have in common, and the size of one instance.
-Matcher = Callable[[Machine, str], tuple[tuple[str, ...], float]]
+_Matcher = Callable[[Machine, str], tuple[tuple[str, ...], float]]
 # What a plan charges for one unit, or `None` for usage that it does not cover. Plans that share
 # one card are spent together.
 RateCard = Callable[[UsageKind], Rate | None]
@@ -46,10 +46,35 @@ _BY_ID: Final = attrgetter("id")
 _RATE_FIELDS: Final = {"compute": "compute_plan_rate", "ec2_instance": "instance_plan_rate"}
 
 
-# PART: Reserved Instances: the zonal ones, then the regional ones.
+class Applied(NamedTuple):
+    simulation: Simulation
+    # The usage that drew on a plan at an estimated rate.
+    estimated_ids: set[str]
 
 
-def apply_reservations(reservations: Sequence[Reservation], lots: Sequence[Lot]) -> list[Balance]:
+def simulate(scenario: Scenario) -> Simulation:
+    return apply_commitments(scenario, {}).simulation
+
+
+def apply_commitments(scenario: Scenario, cards: Mapping[str, RateCard]) -> Applied:
+    """`cards` gives plans, by id, rates of their own in place of those that the usage states."""
+    lots = gather(row for row in scenario.usage if row.spot_rate is None)
+    reservations = _uses(_apply_reservations(scenario.reservations, lots))
+    plans = _uses(_apply_plans(scenario.savings_plans, lots, cards))
+    spot = [_spot_cost(row, rate) for row in scenario.usage if (rate := row.spot_rate) is not None]
+    usage = [_cost(row, lot) for lot in lots for row in lot.rows] + spot
+    simulation = Simulation(
+        usage=sorted(usage, key=_BY_ID),
+        reservations=reservations,
+        savings_plans=plans,
+        totals=_totals(usage, spot, reservations + plans),
+        warnings=[*_unmatchable(scenario, lots), *_rateless(scenario, lots, cards)],
+    )
+    return Applied(simulation, {row.id for lot in lots if lot.is_estimated for row in lot.rows})
+
+
+def _apply_reservations(reservations: Sequence[Reservation], lots: Sequence[Lot]) -> list[Balance]:
+    """The zonal ones, then the regional ones."""
     instances = [lot for lot in lots if lot.kind.service == "ec2"]
     return [
         *_apply([r for r in reservations if r.zone], instances, _zonal),
@@ -69,7 +94,7 @@ def _regional(machine: Machine, _zone: str) -> tuple[tuple[str, ...], float]:
 
 
 def _apply(
-    reservations: Sequence[Reservation], lots: Sequence[Lot], match: Matcher
+    reservations: Sequence[Reservation], lots: Sequence[Lot], match: _Matcher
 ) -> list[Balance]:
     scopes: dict[tuple[str, ...], list[Balance]] = {}
     for row in reservations:
@@ -97,16 +122,13 @@ def _cover_smallest_first(pool: Pool, sizes: dict[float, list[Lot]]) -> None:
     pool.settle()
 
 
-# PART: Savings Plans: the EC2 Instance ones, then the Compute ones.
-
-
-def apply_plans(
+def _apply_plans(
     plans: Sequence[SavingsPlan], lots: Sequence[Lot], cards: Mapping[str, RateCard]
 ) -> list[Balance]:
     """A plan without a card of its own charges the rates that the usage states."""
-    card_of = {plan.id: cards.get(plan.id, STATED_RATES[plan.type]) for plan in plans}
+    card_of = {plan.id: cards.get(plan.id, _STATED_RATES[plan.type]) for plan in plans}
     balances = []
-    for scoped, eligible in in_scope(plans, lots):
+    for scoped, eligible in _in_scope(plans, lots):
         held = [Balance(p.id, p.account, p.commitment, p.commitment, p.commitment) for p in scoped]
         for offered, wanting in owners_first(held, eligible):
             _cover_best_saving_first(offered, wanting, card_of)
@@ -114,10 +136,10 @@ def apply_plans(
     return balances
 
 
-def in_scope(
+def _in_scope(
     plans: Sequence[SavingsPlan], lots: Sequence[Lot]
 ) -> Iterator[tuple[list[SavingsPlan], Sequence[Lot]]]:
-    """Plans that reach the same usage, with that usage, in the order in which they are applied."""
+    """Plans that reach the same usage, with that usage: EC2 Instance plans, then Compute."""
     families = grouped(
         (lot for lot in lots if lot.kind.service == "ec2"),
         lambda lot: (family_of(lot.kind.machine.instance_type), lot.kind.machine.region),
@@ -136,7 +158,7 @@ def _stated(rate: float | None) -> Rate | None:
     return None if rate is None else Rate(rate)
 
 
-STATED_RATES: Final[dict[PlanType, RateCard]] = {
+_STATED_RATES: Final[dict[PlanType, RateCard]] = {
     "compute": lambda kind: _stated(kind.compute_plan_rate),
     "ec2_instance": lambda kind: _stated(kind.instance_plan_rate),
 }
@@ -175,36 +197,6 @@ def _cover(pool: Pool, tier: _Tier) -> None:
         # Every card's tiers hold these same lists, so no other plan looks at this usage again.
         for _, lots in tier:
             lots.clear()
-
-
-# PART: One hour's bill: reservations, then Savings Plans, and the rest on demand.
-
-
-class Applied(NamedTuple):
-    simulation: Simulation
-    # The usage that drew on a plan at an estimated rate.
-    estimated_ids: set[str]
-
-
-def simulate(scenario: Scenario) -> Simulation:
-    return apply_commitments(scenario, {}).simulation
-
-
-def apply_commitments(scenario: Scenario, cards: Mapping[str, RateCard]) -> Applied:
-    """`cards` gives plans, by id, rates of their own in place of those that the usage states."""
-    lots = gather(row for row in scenario.usage if row.spot_rate is None)
-    reservations = _uses(apply_reservations(scenario.reservations, lots))
-    plans = _uses(apply_plans(scenario.savings_plans, lots, cards))
-    spot = [_spot_cost(row, rate) for row in scenario.usage if (rate := row.spot_rate) is not None]
-    usage = [_cost(row, lot) for lot in lots for row in lot.rows] + spot
-    simulation = Simulation(
-        usage=sorted(usage, key=_BY_ID),
-        reservations=reservations,
-        savings_plans=plans,
-        totals=_totals(usage, spot, reservations + plans),
-        warnings=[*_unmatchable(scenario, lots), *_rateless(scenario, lots, cards)],
-    )
-    return Applied(simulation, {row.id for lot in lots if lot.is_estimated for row in lot.rows})
 
 
 def _cost(row: Usage, lot: Lot) -> UsageCost:
@@ -273,8 +265,8 @@ def _rateless(
 ) -> Iterator[Notice]:
     missing: dict[str, list[Lot]] = {}
     stated = [plan for plan in scenario.savings_plans if plan.id not in cards]
-    for (plan, *_), eligible in in_scope(stated, lots):
-        card = STATED_RATES[plan.type]
+    for (plan, *_), eligible in _in_scope(stated, lots):
+        card = _STATED_RATES[plan.type]
         if without := [lot for lot in eligible if lot.uncovered and not card(lot.kind)]:
             missing.setdefault(_RATE_FIELDS[plan.type], []).extend(without)
     for field, without in missing.items():

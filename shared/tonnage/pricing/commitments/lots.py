@@ -1,4 +1,7 @@
-"""Usage gathered into lots of equal units, and commitments into pools that are spent on them."""
+"""Usage gathered into lots of equal units, and commitments into pools that are spent on them.
+
+Sums use `fsum`, which rounds only once, so the order of the input cannot change a last digit.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,35 +32,6 @@ _METAL_UNITS: Final = {
 _NOISE: Final = 1e-12
 _REGION: Final = re.compile(r"[a-z]+(-[a-z]+)+-\d+")
 _SYNONYMS: Final = {"linux/unix": "linux", "shared": "default"}
-
-
-# PART: Instance families, and the normalised units by which one size stands in for another.
-
-
-def family_of(instance_type: str) -> str:
-    return instance_type.partition(".")[0]
-
-
-@lru_cache(maxsize=4096)
-def flexible_units(instance_type: str) -> float | None:
-    """`None` for a type that only a reservation of that very type covers."""
-    family, _, size = instance_type.partition(".")
-    if family in _INFLEXIBLE:
-        return None
-    if size != "metal":
-        return _units(size)
-    sizes = (name.partition(".")[2] for name in catalog().types if family_of(name) == family)
-    return _METAL_UNITS.get(family) or max(filter(None, map(_units, sizes)), default=None)
-
-
-def _units(size: str) -> float | None:
-    match = _MULTIPLE.fullmatch(size)
-    return 8 * int(match[1] or match[2]) if match else _NAMED_SIZES.get(size)
-
-
-# PART: Usage gathered into lots of equal units, and commitments into pools that are spent on them.
-# PART: Sums use `fsum`, which rounds only once, so the order of the input cannot change a last
-# PART: digit.
 
 
 class Machine(NamedTuple):
@@ -141,6 +115,27 @@ def owners_first(
         yield owned, own.get(account, [])
     if spare := [balance for balance in balances if balance.left]:
         yield spare, [lot for lot in lots if lot.uncovered]
+
+
+def family_of(instance_type: str) -> str:
+    return instance_type.partition(".")[0]
+
+
+@lru_cache(maxsize=4096)
+def flexible_units(instance_type: str) -> float | None:
+    """A size's normalised units, or `None` if only a reservation of that very type covers it."""
+    family, _, size = instance_type.partition(".")
+    if family in _INFLEXIBLE:
+        return None
+    if size != "metal":
+        return _units(size)
+    sizes = (name.partition(".")[2] for name in catalog().types if family_of(name) == family)
+    return _METAL_UNITS.get(family) or max(filter(None, map(_units, sizes)), default=None)
+
+
+def _units(size: str) -> float | None:
+    match = _MULTIPLE.fullmatch(size)
+    return 8 * int(match[1] or match[2]) if match else _NAMED_SIZES.get(size)
 
 
 def machine_of(row: Usage | Reservation) -> Machine:

@@ -7,9 +7,8 @@ from typing import Any, Final, TypeVar, cast
 from msgspec import DecodeError
 from msgspec.structs import replace
 
-from tonnage.jobs.engine.attempts import Attempt
 from tonnage.model.billing import DataKind, Period, Reading, Readings
-from tonnage.model.clouds import Account
+from tonnage.model.clouds import Account, Cloud
 from tonnage.model.errors import TonnageError
 from tonnage.model.jobs import Failure
 
@@ -21,25 +20,34 @@ _TIMER_SLACK: Final = timedelta(minutes=2)
 _BILL_LAG: Final = timedelta(days=2)
 # Fields of `Readings` that users know by another kind.
 _KINDS: Final = {"bill_index": "bill", "unit_prices": "list_prices"}
+# A field of `Readings`, a region, a subject and a cloud.
+_Place = tuple[str, str | None, str | None, Cloud]
 
 
-class Refresher:
-    """Thread-safe. What `read` is not asked for again is left out of `readings`."""
+class ReadingCache:
+    """Thread-safe. What `read` is not asked for again is left out of `readings`.
 
-    def __init__(self, attempt: Attempt, old: Readings | None) -> None:
-        self.at = attempt.job.at
+    Once `is_out_of_time` says so nothing more is fetched, and `is_finished` is false.
+    """
+
+    def __init__(
+        self,
+        old: Readings | None,
+        at: datetime,
+        instance_refresh_minutes: float,
+        is_out_of_time: Callable[[], bool],
+    ) -> None:
+        self.at = at
+        self.today = at.replace(hour=0, minute=0, second=0, microsecond=0)
+        self.instances_since = self.ago(minutes=instance_refresh_minutes)
         self.is_finished = True
-        self._attempt = attempt
-        self._old: dict[tuple[str, str | None, str | None], Reading[Any]] = {
-            (field, reading.region, reading.subject): reading
+        self._is_out_of_time = is_out_of_time
+        self._old: dict[_Place, Reading[Any]] = {
+            (field, reading.region, reading.subject, reading.cloud): reading
             for field in Readings.__struct_fields__
             for reading in getattr(old, field, ())
         }
-        self._new: dict[tuple[str, str | None, str | None], Reading[Any]] = {}
-
-    @property
-    def today(self) -> datetime:
-        return self.at.replace(hour=0, minute=0, second=0, microsecond=0)
+        self._new: dict[_Place, Reading[Any]] = {}
 
     def ago(self, **time: float) -> datetime:
         return self.at - timedelta(**time) + _TIMER_SLACK
@@ -48,8 +56,8 @@ class Refresher:
         end = self.at.date() - _BILL_LAG
         return Period(end - timedelta(days=count), end)
 
-    def kept(self, field: str, subject: str) -> Any:
-        old = self._old.get((field, None, subject))
+    def kept(self, account: Account, field: str, subject: str) -> Any:
+        old = self._old.get((field, None, subject, account.cloud))
         return old and old.value
 
     def read(
@@ -62,7 +70,7 @@ class Refresher:
         subject: str | None = None,
     ) -> Reading[T]:
         """Fetch unless there is a good copy from `since` or later, or this job has tried."""
-        place = field, region, subject
+        place = field, region, subject, account.cloud
         kind = cast(DataKind, _KINDS.get(field, field))
         blank: Reading[T] = Reading(
             account_id=account.id,
@@ -76,7 +84,7 @@ class Refresher:
         is_fresh = old and not old.error and old.as_of and old.as_of >= since
         if old and (is_fresh or old.tried_at >= self.at):
             self._new[place] = old
-        elif self._attempt.should_hand_over():
+        elif self._is_out_of_time():
             self.is_finished = False
         else:
             self._new[place] = _fetched(blank, old or blank, fetch)
