@@ -122,8 +122,8 @@ def test_a_long_retry_after_is_passed_on_instead_of_slept(google):
 def test_a_post_sends_json_and_keeps_its_parameters(google):
     google.on("POST", "/bigquery/q", lambda r: (200, r.query | json.loads(r.body)))
 
-    reply = GoogleAccess(None, key_file()).post(
-        "bigquery", "/q", {"a": 1, "b": None}, dict, {"c": True}
+    reply = GoogleAccess(None, key_file()).call(
+        "POST", "bigquery", "/q", {"a": 1, "b": None}, dict, {"c": True}
     )
 
     assert reply == {"a": "1", "c": True}

@@ -8,7 +8,7 @@ A, B = "us-central1-a", "us-central1-b"
 
 
 def scan():
-    return reader_for(gcp_account(), lambda: key_file()).scan()
+    return reader_for(gcp_account(), key_file).scan()
 
 
 def counts(cluster):

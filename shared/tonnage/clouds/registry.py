@@ -36,7 +36,6 @@ class CloudReader(Protocol):
 
     def check_key(self, key_json: str) -> None:
         """Raise `InvalidInputError`, which never quotes the key, if it cannot be used."""
-        return
 
     def source_credentials(self) -> object:
         """What the `identity_field` of the cloud's row gives, at every request to a source."""
@@ -54,17 +53,14 @@ class CloudReader(Protocol):
         self, cache: ReadingCache, billed: Period, linked: Callable[[], list[Account]]
     ) -> None:
         """Read what runs in the account, what it has committed to, and its bill."""
-        return
 
     def read_list_prices(self, cache: ReadingCache, offers: Collection[Offer]) -> None:
         """Read at least the prices of `offers`. One account is asked for its whole cloud."""
-        return
 
     def read_plan_rates(
         self, cache: ReadingCache, plan: HeldPlan, machines: Sequence[tuple[Offer, str]]
     ) -> None:
         """Read what one of the account's plans charges for these offers' instance types."""
-        return
 
 
 def reader_for(account: Account, get_key: GetKey = lambda: None) -> CloudReader:

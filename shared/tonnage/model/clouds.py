@@ -166,7 +166,14 @@ _ROWS: Final = (
         instance_types=re.compile(r"[^.]*\..*"),
         has_price_book=True,
         priced_region="us-east-1",
-        disk_prices=dict(gp3=0.08, gp2=0.10, io1=0.125, io2=0.125, st1=0.045, sc1=0.015),  # noqa: C408
+        disk_prices={
+            "gp3": 0.08,
+            "gp2": 0.10,
+            "io1": 0.125,
+            "io2": 0.125,
+            "st1": 0.045,
+            "sc1": 0.015,
+        },
         load_balancers={
             "network": LoadBalancerFacts(
                 0.0225, re.compile(r".+\.elb\.[a-z0-9-]+\.amazonaws\.com(\.cn)?")
@@ -210,6 +217,7 @@ DISK_PRICES: Final = {name: price for row in _ROWS for name, price in row.disk_p
 LOAD_BALANCERS: Final = {kind: facts for row in _ROWS for kind, facts in row.load_balancers.items()}
 
 _BY_PROVIDER: Final[dict[str | None, CloudFacts]] = {row.provider: row for row in _ROWS}
+_BY_SCHEME: Final = {row.scheme: row for row in _ROWS}
 _OWN_CLASSES: Final = {name: disk for row in _ROWS for name, disk in row.own_classes.items()}
 _DISK_IN_A_NAME: Final = re.compile(rf"(?<![a-z0-9])({'|'.join(DISK_PRICES)})(?![a-z0-9])")
 # Azure cannot be linked, but its bill can be joined to the nodes' rows by this.
@@ -217,9 +225,12 @@ _AZURE_MACHINE: Final = re.compile(r"azure://(/subscriptions/.+)")
 
 
 def cloud_of_day(facts: "DayFacts") -> CloudFacts | None:
-    schemes = ((node.provider_id or "").partition(":")[0] for node in facts.inventory.nodes)
-    by_hint = _BY_PROVIDER | {row.scheme: row for row in _ROWS}
-    return next((by_hint[hint] for hint in (facts.provider, *schemes) if hint in by_hint), None)
+    of_nodes = filter(None, map(cloud_of_node, facts.inventory.nodes))
+    return _BY_PROVIDER.get(facts.provider) or next(of_nodes, None)
+
+
+def cloud_of_node(node: "Node") -> CloudFacts | None:
+    return _BY_SCHEME.get((node.provider_id or "").strip().partition(":")[0])
 
 
 def cloud_of_type(instance_type: str) -> Cloud | None:
@@ -234,13 +245,13 @@ def provider_of(nodes: Iterable["Node"]) -> Provider | None:
     return next((row.provider for node in nodes for row in _ROWS if row.is_managed(node)), None)
 
 
-def resource_id(provider_id: str | None, among: Iterable[CloudFacts] = _ROWS) -> str | None:
+def resource_id(provider_id: str | None) -> str | None:
     """The id that the cloud's bill and metrics use, or `None` when there is no such machine."""
     text = (provider_id or "").strip()
-    for row in among:
+    for row in _ROWS:
         if match := row.provider_id.fullmatch(text):
             return row.resource_id.format(*match.groups())
-    match = _AZURE_MACHINE.fullmatch(text) if among is _ROWS else None
+    match = _AZURE_MACHINE.fullmatch(text)
     return match[1] if match else None
 
 

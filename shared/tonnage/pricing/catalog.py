@@ -1,6 +1,7 @@
 """The shipped table: instance types and GPU models, with their shapes and list prices."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Final
@@ -8,7 +9,6 @@ from typing import Final
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from tonnage.model.billing import Prices
 from tonnage.model.clouds import Cloud
 from tonnage.model.inventory import Node
 from tonnage.model.units import GIB, MIB
@@ -142,7 +142,7 @@ def has_own_gpus(machine_type: str) -> bool:
     return re.match(r"[ag][2-9]", machine_type) is not None
 
 
-def machine_price(machine_type: str, units: Prices) -> float | None:
+def machine_price(machine_type: str, units: Mapping[str, float]) -> float | None:
     """A GCP machine's vCPUs, memory and GPUs together. `None` unless every part has a price."""
     shape, cores = find_type(machine_type), billed_cores(machine_type)
     if shape is None or cores is None or _MORE_THAN_ITS_SHAPE.fullmatch(machine_type):

@@ -4,7 +4,7 @@ import threading
 from base64 import urlsafe_b64encode
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Final, TypeVar, get_args
 
 from botocore.auth import SigV4QueryAuth
@@ -40,6 +40,7 @@ class AwsReader(CloudReader):
     def __init__(self, account: Account, get_key: GetKey) -> None:
         self.account, self.get_key = account, get_key
         self._lock = threading.Lock()
+        self._sign_in_once = lru_cache(self._sign_in)
 
     def scan(self) -> Listing:
         return discovery.scan(self._access, self.account)
@@ -147,12 +148,11 @@ class AwsReader(CloudReader):
     def _verified(self) -> AwsAccess:
         """Signs in once, and only when something has to be read."""
         with self._lock:
-            if self._sign_in_error:
-                raise self._sign_in_error
+            if error := self._sign_in_once():
+                raise error
             return self._access
 
-    @cached_property
-    def _sign_in_error(self) -> TonnageError | None:
+    def _sign_in(self) -> TonnageError | None:
         try:
             caller = self._access.caller_account()
         except TonnageError as error:

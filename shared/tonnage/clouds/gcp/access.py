@@ -4,11 +4,10 @@ import ipaddress
 import os
 import random
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, Final, TypeVar
 
 import google.auth
@@ -20,6 +19,7 @@ from msgspec import DecodeError, Struct, field, json, structs
 
 from tonnage.model.clouds import Account
 from tonnage.model.errors import InvalidInputError, SourceError, TransientError
+from tonnage.sources.http.retry import retry_after_seconds, with_retries
 
 _DISABLED: Final = {"SERVICE_DISABLED", "accessNotConfigured"}
 # Compute Engine and BigQuery throttle with 403, not 429.
@@ -28,7 +28,6 @@ ENDPOINT_VARIABLE: Final = "TONNAGE_GOOGLE_ENDPOINT"
 _DOMAIN: Final = ".googleapis.com"
 ATTEMPTS: Final = 5
 FIRST_WAIT_SECONDS: Final = 0.5
-# A longer `Retry-After` is better served by the queue than by a function that sleeps.
 LONGEST_WAIT_SECONDS: Final = 20
 # The GKE API has no narrower scope; the roles granted are what keep access read-only.
 _SCOPES: Final = ("https://www.googleapis.com/auth/cloud-platform",)
@@ -207,16 +206,9 @@ class _HostKeys(aws.AwsSecurityCredentialsSupplier):
 
 def send(method: str, url: str, **request: Any) -> httpx.Response:
     """Any reply that trying again would not change, or else `TransientError`."""
-    for attempt in range(ATTEMPTS - 1):
-        try:
-            return _send_once(method, url, request)
-        except TransientError as error:
-            backoff = FIRST_WAIT_SECONDS * 2**attempt * random.uniform(0.5, 1)
-            wait = max(backoff, error.retry_after_seconds or 0)
-            if wait > LONGEST_WAIT_SECONDS:
-                raise
-            time.sleep(wait)
-    return _send_once(method, url, request)
+    pauses = (FIRST_WAIT_SECONDS * 2**n * random.uniform(0.5, 1) for n in range(ATTEMPTS - 1))
+    once = partial(_send_once, method, url, request)
+    return with_retries(once, pauses, lambda: LONGEST_WAIT_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -297,9 +289,7 @@ class _Reply(Struct):
 
 
 def _passing_failure(reply: httpx.Response, host: str) -> TransientError | None:
-    status = reply.status_code
-    after = reply.headers.get("Retry-After", "")
-    seconds = float(after) if after.isdecimal() else None
+    status, seconds = reply.status_code, retry_after_seconds(reply.headers)
     if status == 429 or (status == 403 and _fault(reply).reasons & _THROTTLED):
         return TransientError("throttled", f"{host} is throttling requests; try later", seconds)
     if status == 408 or status >= 500:

@@ -63,8 +63,8 @@ class _TimeSeries(Struct):
 
 
 class _Page(Page, frozen=True):
-    time_series: list[_TimeSeries] = []
-    execution_errors: list[Any] = []
+    time_series: tuple[_TimeSeries, ...] = ()
+    execution_errors: tuple[Any, ...] = ()
 
 
 def node_usage(access: GoogleAccess, nodes: Sequence[Node], window: Window) -> dict[str, NodeUsage]:

@@ -87,7 +87,7 @@ class _Sku(Struct, rename="camel"):
 
 
 class _Skus(Page, frozen=True):
-    skus: list[_Sku] = []
+    skus: tuple[_Sku, ...] = ()
 
 
 def unit_prices(access: GoogleAccess) -> dict[str, Prices]:

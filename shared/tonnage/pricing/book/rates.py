@@ -16,7 +16,7 @@ from tonnage.model.billing import (
     Readings,
     unit_prices_key,
 )
-from tonnage.model.clouds import CLOUDS, Cloud, cloud_of_type, resource_id
+from tonnage.model.clouds import Cloud, cloud_of_node, cloud_of_type, resource_id
 from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Node
 from tonnage.model.notices import Notice
@@ -28,12 +28,13 @@ from tonnage.pricing.market import rate_key
 
 
 def rates_of(readings: Readings, book_warnings: Sequence[Notice], now: datetime) -> Rates:
-    fields = PriceSourceStatus.__struct_fields__
     return Rates(
-        bills=[Reading(**asdict(b) | {"value": bill_rates(b.value or ())}) for b in readings.bill],
+        bills=[
+            Reading(**asdict(_status(b)), value=bill_rates(b.value or ())) for b in readings.bill
+        ],
         list_prices=readings.list_prices,
         unit_prices=readings.unit_prices,
-        sources=[PriceSourceStatus(**{f: getattr(r, f) for f in fields}) for r in readings],
+        sources=list(map(_status, readings)),
         bill_warnings=[
             Notice(
                 "primary_not_payer",
@@ -68,6 +69,11 @@ def effective_prices(rows: Iterable[InstancePrice]) -> dict[str, EffectivePrice]
     }
 
 
+def _status(reading: PriceSourceStatus) -> PriceSourceStatus:
+    fields = PriceSourceStatus.__struct_fields__
+    return PriceSourceStatus(**{name: getattr(reading, name) for name in fields})
+
+
 def _rate(rows: Sequence[BillRow]) -> Rate:
     price = fsum(row.cost for row in rows) / fsum(row.hours for row in rows)
     return Rate(price, "estimated" if any(row.is_estimated for row in rows) else "accurate")
@@ -88,9 +94,7 @@ class NodeKey(NamedTuple):
 
 def node_keys(nodes: Sequence[Node]) -> set[NodeKey]:
     """A node that states its own cost needs nothing of the clouds."""
-    in_book = [cloud for cloud in CLOUDS.values() if cloud.has_price_book]
-    unpriced = (node for node in nodes if node.hourly_cost is None)
-    return {NodeKey(rate_key(node), resource_id(node.provider_id, in_book)) for node in unpriced}
+    return {NodeKey(rate_key(n), _instance_id(n)) for n in nodes if n.hourly_cost is None}
 
 
 class RateLookup:
@@ -244,6 +248,11 @@ class RateLookup:
         yield from notices("effective", sources, self._now)
         if any(row and row.hourly_price and row.accuracy == "estimated" for _, row in rows):
             yield from self._rates.book_warnings
+
+
+def _instance_id(node: Node) -> str | None:
+    cloud = cloud_of_node(node)
+    return resource_id(node.provider_id) if cloud and cloud.has_price_book else None
 
 
 def _cloud_of(key: RateKey) -> Cloud | None:
