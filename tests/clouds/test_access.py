@@ -109,13 +109,16 @@ def test_a_lost_key_is_not_replaced_by_the_hosts_identity(google):
         GoogleAccess(gcp_account(has_service_account_key=True)).token()
 
 
-def test_a_long_retry_after_is_passed_on_instead_of_slept(google):
-    google.fail("/container/", (*error(429, "Quota exceeded"), {"Retry-After": "90"}))
+@pytest.mark.parametrize(
+    ("header", "seconds"), [("90", 90), ("90.5", 90.5), ("Fri, 01 Jan 2100 00:00:00 GMT", 3600)]
+)
+def test_a_long_retry_after_is_passed_on_instead_of_slept(google, header, seconds):
+    google.fail("/container/", (*error(429, "Quota exceeded"), {"Retry-After": header}))
 
     with pytest.raises(TransientError) as raised:
         GoogleAccess(None, key_file()).get("container", "/v1/anything", None, dict)
 
-    assert raised.value.retry_after_seconds == 90
+    assert raised.value.retry_after_seconds == seconds
     assert len(google.asked("/container/")) == 1
 
 

@@ -19,8 +19,6 @@ from tonnage.model.jobs import Job, Progress
 from tonnage.model.sources import Credentials, Source
 from tonnage.sources.http.auth import CloudIdentity
 from tonnage.sources.http.connection import Connection, Limits, connect
-from tonnage.sources.kubernetes.reachability import ConnectionWithAdvice, NetworkContext
-from tonnage.sources.kubernetes.service_proxy import connect_to_service
 from tonnage.storage.layout import SOURCE_LEASES
 from tonnage.storage.records import check_format, digest
 
@@ -130,6 +128,9 @@ def _readers(services: Services, cluster: Cluster) -> Callable[[Cloud], "CloudRe
 
 @contextmanager
 def open_source(services: Services, cluster: Cluster) -> Iterator[Connection]:
+    from tonnage.sources.kubernetes.reachability import ConnectionWithAdvice, NetworkContext
+    from tonnage.sources.kubernetes.service_proxy import connect_to_service
+
     source, tuning = source_of(cluster), services.tuning
     is_public = cluster.found.endpoint_public if cluster.found else None
     network = NetworkContext(in_private_network=tuning.in_private_network, api_is_public=is_public)

@@ -17,7 +17,6 @@ from tonnage.model.discovery import Listing, ScanError
 from tonnage.model.errors import ConflictError, SourceError, TonnageError, TransientError
 from tonnage.model.jobs import Job
 from tonnage.model.notices import Notice
-from tonnage.sources.kubernetes.service_proxy import find_sources
 from tonnage.storage.accounts import Scan
 
 
@@ -82,6 +81,8 @@ def _offer_sources(attempt: Attempt, clusters: Sequence[Cluster]) -> None:
 
 
 def _search(services: Services, cluster: Cluster) -> SourceSearch:
+    from tonnage.sources.kubernetes.service_proxy import find_sources
+
     is_private = cluster.found and cluster.found.endpoint_public is False and not cluster.kube_api
     if is_private and not services.tuning.in_private_network:
         message = "its Kubernetes API is private; put the stack in its VPC, or run the collector"
