@@ -102,6 +102,19 @@ def test_retention_removes_old_outputs_but_never_the_latest(local, output):
     assert writers(local, folder) == {(local.get(path)["id"], 1)}
 
 
+def test_a_scan_whose_findings_never_got_out_can_be_read_but_its_job_has_failed(local):
+    cluster = local.cluster()
+    path = start_scan(local, cluster)
+    with dying_in(local.services.pages, "write"):
+        local.drain()
+    local.clock.advance(hours=2)
+
+    job = local.ended(path)
+
+    assert job["error"]["code"] == "deadline_exceeded"
+    assert local.get(f"{cluster}/gpu-scans/latest")["id"] == job["id"]
+
+
 @pytest.fixture
 def job(local):
     cluster_id = local.cluster().rpartition("/")[2]

@@ -74,10 +74,9 @@ def consume(gcp: GcpHost, topic: Topic, message: Pushed) -> None:
     wait = deliver(gcp.services, topic, body)
     if wait is None:
         return
-    deliveries = int(message.attributes.get(POSTPONED, 0)) + 1
-    if _is_under_way(gcp.services, _job_id(message)):
-        gcp.queue.postpone(topic, body, max(wait, MIN_WAIT_SECONDS), times=0)
-    elif deliveries < MAX_DELIVERIES:
+    failures = int(message.attributes.get(POSTPONED, 0)) + 1
+    deliveries = 0 if _is_under_way(gcp.services, message) else failures
+    if deliveries < MAX_DELIVERIES:
         gcp.queue.postpone(topic, body, max(wait, MIN_WAIT_SECONDS), times=deliveries)
     else:
         gcp.queue.set_aside(topic, body)
@@ -92,14 +91,11 @@ def _receive_object(gcp: GcpHost, event: _ObjectEvent) -> None:
         send(gcp.services, job)
 
 
-def _job_id(message: Pushed) -> str | None:
-    try:
-        return msgspec.json.decode(message.data, type=Envelope).job_id
-    except (msgspec.DecodeError, UnicodeError):
-        return None
-
-
-def _is_under_way(services: Services, job_id: str | None) -> bool:
+def _is_under_way(services: Services, message: Pushed) -> bool:
     """Such a job's message is only waiting, and the job's deadline bounds that."""
+    try:
+        job_id = msgspec.json.decode(message.data, type=Envelope).job_id
+    except (msgspec.DecodeError, UnicodeError):
+        return False
     stored = services.jobs.find(job_id) if job_id else None
     return bool(stored and stored.value.is_open(services.now()))

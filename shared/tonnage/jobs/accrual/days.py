@@ -24,7 +24,6 @@ from tonnage.model.notices import Notice, counted
 from tonnage.model.prices import Market
 from tonnage.pricing.catalog import type_key
 from tonnage.pricing.market import as_bought
-from tonnage.statements.accrual import price_day
 from tonnage.statements.findings import findings_of
 from tonnage.statements.periods import DAY, MOST_DAYS, WHOLE_DAY, DayRef, Span
 
@@ -253,6 +252,9 @@ def _terms(cluster: Cluster, earlier: AccruedDay | None) -> Terms:
 
 
 def _priced(services: Services, cluster: Cluster, facts: DayFacts, terms: Terms) -> AccruedDay:
+    # The API imports this module, and prices no day.
+    from tonnage.statements.accrual import price_day
+
     remembered, prefer = Market(spot_ids=set(terms.spot_ids)), terms.prefer_effective_prices
     nodes = [as_bought(remembered, node) for node in facts.inventory.nodes]
     market = market_for(services, nodes, prefer_effective=prefer, day=facts.date)

@@ -21,6 +21,7 @@ from tonnage.model.findings import Finding
 from tonnage.model.jobs import Job
 from tonnage.model.snapshots import RIGHTSIZING
 from tonnage.model.statement import StatementCluster, StatementFormat
+from tonnage.render.csv import render_statement_csv
 from tonnage.render.html.pages import HTML
 from tonnage.render.html.savings import FINDINGS_WEIGHED, with_rightsizing
 from tonnage.statements.document import Basis, build_statement
@@ -94,8 +95,6 @@ def render(services: Services, order: StatementExport) -> bytes:
     if order.format == "json":
         return msgspec.json.encode(statement)
     if order.format == "csv":
-        from tonnage.render.csv import render_statement_csv
-
         return render_statement_csv(statement)
     from tonnage.render.html.statement import render_statement_html
 
