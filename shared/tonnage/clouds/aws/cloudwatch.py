@@ -13,7 +13,7 @@ from tonnage.model.discovery import NodeUsage
 from tonnage.model.inventory import Node
 
 # GetMetricData's limit.
-QUERIES_A_CALL: Final = 500
+_QUERIES_A_CALL: Final = 500
 # Also the start of a Local Zone's name, such as us-west-2-lax-1a.
 _REGION: Final = re.compile(r"\b[a-z]{2,4}(?:-[a-z]+)+-\d+")
 
@@ -83,7 +83,7 @@ def _fractions(
 ) -> Mapping[Key, Series]:
     series: dict[Key, dict[datetime, float]] = defaultdict(dict)
     failed: set[str] = set()
-    for keys in batches(list(wanted), QUERIES_A_CALL):
+    for keys in batches(list(wanted), _QUERIES_A_CALL):
         asked = {f"q{index}": key for index, key in enumerate(keys)}
         results = access.each(
             "cloudwatch",

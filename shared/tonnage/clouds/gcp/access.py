@@ -24,14 +24,14 @@ from tonnage.sources.http.retry import retry_after_seconds, with_retries
 _DISABLED: Final = {"SERVICE_DISABLED", "accessNotConfigured"}
 # Compute Engine and BigQuery throttle with 403, not 429.
 _THROTTLED: Final = {"RATE_LIMIT_EXCEEDED", "rateLimitExceeded", "userRateLimitExceeded"}
-ENDPOINT_VARIABLE: Final = "TONNAGE_GOOGLE_ENDPOINT"
+_ENDPOINT_VARIABLE: Final = "TONNAGE_GOOGLE_ENDPOINT"
 _DOMAIN: Final = ".googleapis.com"
-ATTEMPTS: Final = 5
+_ATTEMPTS: Final = 5
 FIRST_WAIT_SECONDS: Final = 0.5
-LONGEST_WAIT_SECONDS: Final = 20
+_LONGEST_WAIT_SECONDS: Final = 20
 # The GKE API has no narrower scope; the roles granted are what keep access read-only.
 _SCOPES: Final = ("https://www.googleapis.com/auth/cloud-platform",)
-TOKEN_ADDRESS: Final = "https://oauth2.googleapis.com/token"
+_TOKEN_ADDRESS: Final = "https://oauth2.googleapis.com/token"
 _IAM: Final = "//iam.googleapis.com/"
 # google-auth has no annotations on these.
 _federated: Any = aws.Credentials
@@ -90,7 +90,7 @@ class GoogleAccess:
         host = service + _DOMAIN
         headers = {} if body is None else {"Content-Type": "application/json"}
         self._signed_in().apply(headers)
-        reply = send(
+        reply = _send(
             method,
             f"https://{host}{path}",
             params={name: value for name, value in (params or {}).items() if value is not None},
@@ -136,7 +136,7 @@ class _Key(Struct, kw_only=True):
     client_email: str
     private_key: str
     private_key_id: str | None = None
-    token_uri: str = TOKEN_ADDRESS
+    token_uri: str = _TOKEN_ADDRESS
 
 
 def _credentials_for(account: Account | None, key_json: str | None) -> Any:
@@ -170,8 +170,8 @@ def read_key(key_json: str) -> Any:
         raise _bad_key('is not JSON with "type", "client_email" and "private_key"') from None
     if key.type != "service_account":
         raise _bad_key('does not have the type "service_account"')
-    if key.token_uri != TOKEN_ADDRESS:
-        raise _bad_key(f'has a "token_uri" other than {TOKEN_ADDRESS}')
+    if key.token_uri != _TOKEN_ADDRESS:
+        raise _bad_key(f'has a "token_uri" other than {_TOKEN_ADDRESS}')
     try:
         return _keyed.from_service_account_info(structs.asdict(key), scopes=_SCOPES)
     except (ValueError, TypeError):
@@ -204,11 +204,11 @@ class _HostKeys(aws.AwsSecurityCredentialsSupplier):
         return self._host.home_region
 
 
-def send(method: str, url: str, **request: Any) -> httpx.Response:
+def _send(method: str, url: str, **request: Any) -> httpx.Response:
     """Any reply that trying again would not change, or else `TransientError`."""
-    pauses = (FIRST_WAIT_SECONDS * 2**n * random.uniform(0.5, 1) for n in range(ATTEMPTS - 1))
+    pauses = (FIRST_WAIT_SECONDS * 2**n * random.uniform(0.5, 1) for n in range(_ATTEMPTS - 1))
     once = partial(_send_once, method, url, request)
-    return with_retries(once, pauses, lambda: LONGEST_WAIT_SECONDS)
+    return with_retries(once, pauses, lambda: _LONGEST_WAIT_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -226,7 +226,7 @@ def _auth_request(
     **_: object,
 ) -> _AuthReply:
     """The transport that google-auth asks for."""
-    reply = send(method, url, content=body, headers=headers)
+    reply = _send(method, url, content=body, headers=headers)
     return _AuthReply(reply.status_code, reply.headers, reply.content)
 
 
@@ -244,13 +244,13 @@ def _send_once(method: str, url: str, request: Mapping[str, Any]) -> httpx.Respo
 
 def _routed(address: httpx.URL) -> str:
     """With the variable set, `https://NAME.googleapis.com/PATH` becomes `ENDPOINT/NAME/PATH`."""
-    endpoint = os.environ.get(ENDPOINT_VARIABLE)
+    endpoint = os.environ.get(_ENDPOINT_VARIABLE)
     if not endpoint or not address.host.endswith(_DOMAIN):
         return str(address)
     if not _is_loopback(endpoint):
         raise SourceError(
             "invalid_settings",
-            f"{ENDPOINT_VARIABLE} would be sent credentials, so it must be a loopback address "
+            f"{_ENDPOINT_VARIABLE} would be sent credentials, so it must be a loopback address "
             "such as http://127.0.0.1:8080",
         )
     return f"{endpoint.rstrip('/')}/{address.host.removesuffix(_DOMAIN)}{address.raw_path.decode()}"

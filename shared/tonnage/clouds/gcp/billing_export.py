@@ -21,7 +21,7 @@ from tonnage.model.units import GIB
 from tonnage.pricing.catalog import billed_cores, has_own_gpus
 
 # At BigQuery's on-demand price, about 60 cents.
-MAX_BYTES_BILLED: Final = 100 * GIB
+_MAX_BYTES_BILLED: Final = 100 * GIB
 # BigQuery holds each request open this long, which is within the client's own timeout.
 _WAIT_MS: Final = 20_000
 _WAITS: Final = 9
@@ -201,7 +201,7 @@ def _request(sql: str, dates: Mapping[str, date]) -> dict[str, object]:
             {"name": name, "parameterType": {"type": "DATE"}, "parameterValue": {"value": day}}
             for name, day in dates.items()
         ],
-        "maximumBytesBilled": str(MAX_BYTES_BILLED),
+        "maximumBytesBilled": str(_MAX_BYTES_BILLED),
         "timeoutMs": _WAIT_MS,
         "jobTimeoutMs": str(_WAIT_MS * _WAITS),
         "requestId": str(uuid.uuid4()),

@@ -17,8 +17,8 @@ from tonnage.model.errors import TransientError
 from tonnage.model.inventory import Node
 
 # Names have up to 63 characters, and this many keep a filter under 2,048.
-NAMES_A_FILTER: Final = 25
-FILTERS_AT_ONCE: Final = 8
+_NAMES_A_FILTER: Final = 25
+_FILTERS_AT_ONCE: Final = 8
 # Only what Google allows in these names, since they go into a path and a filter.
 _MACHINE: Final = re.compile(
     r"//compute\.googleapis\.com/projects/([a-z0-9][-a-z0-9.:]*)"
@@ -75,9 +75,9 @@ def node_usage(access: GoogleAccess, nodes: Sequence[Node], window: Window) -> d
     work = [
         _Batch(project, zone, dict(some))
         for (project, zone), machines in zones.items()
-        for some in batches(list(machines.items()), NAMES_A_FILTER)
+        for some in batches(list(machines.items()), _NAMES_A_FILTER)
     ]
-    parts = concurrently(lambda batch: dict(_usage(access, batch, window)), work, FILTERS_AT_ONCE)
+    parts = concurrently(lambda batch: dict(_usage(access, batch, window)), work, _FILTERS_AT_ONCE)
     return {machine: usage for part in parts for machine, usage in part.items()}
 
 

@@ -189,9 +189,8 @@ class RateLookup:
         """The type's own price where its cloud lists one, or else the sum of its parts."""
         cloud, price = _cloud_of(key), None
         if cloud and key.capacity_type == "on_demand":
-            price = self._lists.get((cloud, key.region, _subject_of(key)), {}).get(
-                key.instance_type
-            )
+            listed = self._lists.get((cloud, key.region, _subject_of(key)), {})
+            price = listed.get(key.instance_type)
         # Windows is a part that is not read, so the sum would be too low.
         if not price and cloud in self._units and key.platform == "linux":
             units = self._units[cloud].get(unit_prices_key(key.region, key.capacity_type), {})
