@@ -13,8 +13,7 @@ from tests.support.kube import start_kube
 from tests.support.prometheus import running
 from tonnage.sources.gpu.doctor import diagnose
 from tonnage.sources.gpu.facts import read_facts
-from tonnage.sources.kubernetes.client import open_kube
-from tonnage.sources.kubernetes.config import KubeForbiddenError
+from tonnage.sources.kubernetes.client import KubeForbiddenError, open_kube
 
 RBAC = (Path(__file__).parents[2] / "infra/kubernetes/gpu-scan-rbac.yaml").read_text()
 PAGE = 5

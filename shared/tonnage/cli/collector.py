@@ -47,9 +47,6 @@ _JOB_SECONDS: Final = 1800
 _LONGEST_POLL_SECONDS: Final = 5.0
 
 
-# PART: The collector's side of the API: ask what is wanted, send a payload, and wait for its job.
-
-
 # These name only what the collector needs, so that a newer server may say more.
 class _Link(Struct):
     url: str
@@ -61,7 +58,7 @@ class _Problem(Struct):
     detail: str
 
 
-class Receipt(Struct):
+class _Receipt(Struct):
     id: str
     status: str
     snapshot_id: str | None = None
@@ -70,6 +67,8 @@ class Receipt(Struct):
 
 
 class Server:
+    """The collector's side of the API."""
+
     def __init__(self, http: httpx.Client, api: str, cluster_id: str, token: str | None) -> None:
         self._http = http
         self._api = api.rstrip("/")
@@ -95,11 +94,11 @@ class Server:
             )
         return link.status_url
 
-    def outcome(self, status_url: str) -> Receipt:
+    def outcome(self, status_url: str) -> _Receipt:
         deadline, pause = time.monotonic() + _JOB_SECONDS, 0.1
         while time.monotonic() < deadline:
             try:
-                receipt = self._ask("GET", status_url, Receipt)
+                receipt = self._ask("GET", status_url, _Receipt)
                 if receipt.status in ("succeeded", "failed"):
                     return receipt
             except NotFoundError as error:
@@ -143,9 +142,6 @@ class Server:
         return with_retries(attempt, _PAUSES_SECONDS, lambda: _LONGEST_PAUSE_SECONDS)
 
 
-# PART: One run of the collector. A part that fails does not stop the others.
-
-
 class Sent(Struct, kw_only=True):
     kind: CollectedKind
     day: date | None = None
@@ -157,6 +153,8 @@ class Sent(Struct, kw_only=True):
 
 
 class Run:
+    """A part that fails does not stop the others."""
+
     def __init__(self, server: Server, source: SourceFlags, now: Callable[[], datetime]) -> None:
         wanted = server.wanted()
         if wanted.newest_format < COLLECTOR_FORMAT:

@@ -1,7 +1,7 @@
 """The three checks: what each claims and does not prove, and its rule."""
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 
@@ -30,18 +30,15 @@ from tonnage.gpu.verdicts import (
 from tonnage.model.gpu_facts import ContainerFacts, Pod
 from tonnage.model.gpu_report import GpuKind, Measurement
 
-STUCK_FOR: Final = HOUR
+_STUCK_FOR: Final = HOUR
 # Init containers download models and data sets, which can take hours.
-STUCK_IN_INIT_FOR: Final = 6 * HOUR
-LOOP_RESTARTS: Final = 12
+_STUCK_IN_INIT_FOR: Final = 6 * HOUR
+_LOOP_RESTARTS: Final = 12
 # The kubelet waits at most this long between restarts.
-SECONDS_A_RESTART: Final = 300.0
+_SECONDS_A_RESTART: Final = 300.0
 # It forgets a container's failures once the container has run this long.
-HEALTHY_RUN: Final = 600.0
+_HEALTHY_RUN: Final = 600.0
 _BACKING_OFF: Final = ("CrashLoopBackOff", "RunContainerError")
-
-
-# PART: What each check claims, what it does not prove, and the risk of acting on it.
 
 
 class GpuCheck(Struct, frozen=True, kw_only=True):
@@ -89,23 +86,39 @@ CHECKS: Final[dict[GpuKind, GpuCheck]] = {
 }
 
 
-# PART: `stuck_pod`: a scheduled pod that holds devices while its containers cannot run.
+class NodeVerdicts(NamedTuple):
+    """The verdict on each pod that holds GPUs, and under `None` on the node itself."""
+
+    host: Host
+    verdicts: dict[Holding | None, Verdict]
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [verdict for verdict in self.verdicts.values() if isinstance(verdict, Claim)]
 
 
-def gpu_containers(pod: Pod) -> list[ContainerFacts]:
-    """The containers that the devices are there for."""
-    lasting = [each for each in pod.containers if each.role != "init"]
-    return [each for each in lasting if each.uses_gpu] or [e for e in lasting if e.role == "app"]
+def judge_node(host: Host, period: Period) -> NodeVerdicts:
+    verdicts: dict[Holding | None, Verdict] = {}
+    if host.is_starting:
+        return NodeVerdicts(host, verdicts)
+    verdicts[None] = _unused_node(host, period)
+    if not host.pods_share_cards:
+        for holding in host.holdings:
+            if not holding.pod.deleting:
+                stuck = _stuck_pod(host, holding, period)
+                verdicts[holding] = stuck or _idle_pod(host, holding, period)
+    return NodeVerdicts(host, verdicts)
 
 
-def stuck_pod(host: Host, holding: Holding, period: Period) -> Claim | None:
+def _stuck_pod(host: Host, holding: Holding, period: Period) -> Claim | None:
+    """A scheduled pod that holds devices while its containers cannot run."""
     pod, devices = holding.pod, holding.devices
     measured = holding.is_measured
     # Without series, nothing shows whether another pod is using a shared claim.
     if pod.phase not in ("Pending", "Running") or (holding.shares_claim and not measured):
         return None
     in_init = _unfinished_init(pod)
-    containers = in_init or gpu_containers(pod)
+    containers = in_init or _gpu_containers(pod)
     looping = [each for each in containers if _is_looping(each, period.end)]
     if not in_init and any(each.state != "waiting" for each in containers if each not in looping):
         return None
@@ -115,14 +128,14 @@ def stuck_pod(host: Host, holding: Holding, period: Period) -> Claim | None:
     caveats = []
     if not looping:
         since = max(since, _last_ran(pod))
-    elif restarts < LOOP_RESTARTS:
+    elif restarts < _LOOP_RESTARTS:
         return None
     elif measured:
         since = max(first_seen(device, since, period) for device in devices)
     else:
-        since = max(since, period.end - restarts * SECONDS_A_RESTART)
+        since = max(since, period.end - restarts * _SECONDS_A_RESTART)
         caveats.append("with no series, the time is estimated at five minutes a restart")
-    if period.end - since < (STUCK_IN_INIT_FOR if in_init else STUCK_FOR):
+    if period.end - since < (_STUCK_IN_INIT_FOR if in_init else _STUCK_FOR):
         return None
 
     if is_unproven(host, holding, devices):
@@ -147,13 +160,13 @@ def stuck_pod(host: Host, holding: Holding, period: Period) -> Claim | None:
 
 def _unfinished_init(pod: Pod) -> list[ContainerFacts]:
     """The init container or sidecar that the pod is waiting for, if it is."""
-    if pod.phase != "Pending" or any(e.state != "waiting" for e in gpu_containers(pod)):
+    if pod.phase != "Pending" or any(e.state != "waiting" for e in _gpu_containers(pod)):
         return []
     for each in pod.containers:
         if each.role != "app" and each.state != ("succeeded" if each.role == "init" else "running"):
             return [each]
     # A sidecar that runs but never passes its startup probe holds the others back too.
-    held_back = any(each.reason == "PodInitializing" for each in gpu_containers(pod))
+    held_back = any(each.reason == "PodInitializing" for each in _gpu_containers(pod))
     return [each for each in pod.containers if each.role == "sidecar"][-1:] if held_back else []
 
 
@@ -162,19 +175,19 @@ def _is_looping(container: ContainerFacts, now: float) -> bool:
     last = container.run if container.state in ("succeeded", "failed") else container.previous_run
     if not container.restarts:
         return False
-    if last and last.started and last.finished and last.finished - last.started > HEALTHY_RUN:
+    if last and last.started and last.finished and last.finished - last.started > _HEALTHY_RUN:
         return False
     if container.state == "waiting":
         return container.reason in _BACKING_OFF
     changed = container.run and (container.run.finished or container.run.started)
-    return last is not None and changed is not None and now - (changed or 0.0) < HEALTHY_RUN
+    return last is not None and changed is not None and now - (changed or 0.0) < _HEALTHY_RUN
 
 
 def _last_ran(pod: Pod) -> float:
     """The last sign of life or progress in a pod that is not looping."""
     times = [pod.not_ready_since]
     for each in pod.containers:
-        if each.role == "init" or each in gpu_containers(pod):
+        if each.role == "init" or each in _gpu_containers(pod):
             runs = filter(None, (each.run, each.previous_run))
             times += [run.finished or run.started for run in runs]
     return max(filter(None, times), default=0.0)
@@ -191,13 +204,13 @@ def _fault(containers: Sequence[ContainerFacts], *, is_looping: bool) -> Fault:
     return Fault(first.name, reason, has_logs=is_hung, has_crashed=False)
 
 
-# PART: `idle_pod`: a running pod none of whose devices has been used for a day.
+def _idle_pod(host: Host, holding: Holding, period: Period) -> Verdict:
+    """A running pod none of whose devices has been used for a day.
 
-
-def idle_pod(host: Host, holding: Holding, period: Period) -> Verdict:
-    """A pod that did no work but kept memory may be a warm replica: its claim `is_held`."""
+    One that did no work but kept memory may be a warm replica: its claim `is_held`.
+    """
     pod, devices = holding.pod, holding.devices
-    containers = gpu_containers(pod)
+    containers = _gpu_containers(pod)
     if pod.phase != "Running" or any(each.state == "waiting" for each in containers):
         return None
     if not holding.is_measured:
@@ -225,16 +238,14 @@ def _able_since(container: ContainerFacts) -> float:
     started = (container.run and container.run.started) or 0.0
     last = container.previous_run
     if last and last.started and last.finished:
-        was_running = last.finished - last.started > HEALTHY_RUN > started - last.finished
+        was_running = last.finished - last.started > _HEALTHY_RUN > started - last.finished
     else:
-        was_running = 0 < container.restarts < LOOP_RESTARTS
+        was_running = 0 < container.restarts < _LOOP_RESTARTS
     return 0.0 if was_running else started
 
 
-# PART: `unused_node`: a node a day old, with no GPU pod and no work by anyone for a day.
-
-
-def unused_node(host: Host, period: Period) -> Verdict:
+def _unused_node(host: Host, period: Period) -> Verdict:
+    """A node a day old, with no GPU pod and no work by anyone for a day."""
     # A claim that could not be read may be for a GPU.
     if host.holdings or any(pod.open_claim for pod in host.pods):
         return None
@@ -266,3 +277,9 @@ def measured_cards(host: Host) -> dict[str, bool]:
     parts = working_parts(host.live_devices)
     blind = {device.card for device in parts if not is_measured(device)}
     return {each.card: each.instance is not None for each in parts if each.card not in blind}
+
+
+def _gpu_containers(pod: Pod) -> list[ContainerFacts]:
+    """The containers that the devices are there for."""
+    lasting = [each for each in pod.containers if each.role != "init"]
+    return [each for each in lasting if each.uses_gpu] or [e for e in lasting if e.role == "app"]

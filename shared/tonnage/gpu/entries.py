@@ -26,13 +26,13 @@ from tonnage.model.gpu_report import (
 )
 from tonnage.model.money import to_cents
 
-Place = Literal["findings", "held", "reserved"]
+ListName = Literal["findings", "held", "reserved"]
 
 
 class Subject(NamedTuple):
     """What an entry is about. A pool has no namespace and no `root_kind`."""
 
-    place: Place
+    place: ListName
     kind: GpuKind
     namespace: str | None
     root_kind: str | None
@@ -47,7 +47,7 @@ class Subject(NamedTuple):
 
 def subject_of(claim: Claim, *, is_reserved: bool = False) -> Subject:
     if claim.holding is None:
-        place: Place = "reserved" if is_reserved else "findings"
+        place: ListName = "reserved" if is_reserved else "findings"
         return Subject(place, claim.kind, None, None, pool_of(claim.host))
     pod = claim.holding.pod
     root = pod.chain[-1]
@@ -64,7 +64,7 @@ class Entries:
     # The reserved claims, each with what keeps it.
     kept: dict[Claim, str]
 
-    def gather(self, claims: Sequence[Claim]) -> list[tuple[Place, GpuEntry]]:
+    def gather(self, claims: Sequence[Claim]) -> list[tuple[ListName, GpuEntry]]:
         groups: dict[Subject, list[Claim]] = defaultdict(list)
         for claim in sorted(claims, key=lambda c: c.holding.pod.name if c.holding else c.host.name):
             groups[subject_of(claim, is_reserved=claim in self.kept)].append(claim)

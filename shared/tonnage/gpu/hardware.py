@@ -13,13 +13,18 @@ from tonnage.model.accelerators import (
     Accelerator,
     accelerator_of,
     card_fraction,
+    card_model,
+    card_of_dra_device,
     is_labelled_shared,
+    is_oversold,
+    is_shared_resource,
     labelled_cards,
     labelled_profile,
     mig_profile,
     replicas_per_card,
 )
 from tonnage.model.gpu_facts import ClaimedDevice, Device, GpuFacts, Machine, Pod
+from tonnage.model.grouping import grouped
 from tonnage.pricing.catalog import find_type, gpu_name
 
 _LIMIT_WATTS: Final = {
@@ -38,13 +43,9 @@ _LIMIT_WATTS: Final = {
     "MI300X": 750,
 }
 HIGHEST_LIMIT_WATTS: Final = max(_LIMIT_WATTS.values())
+# Fractions of a card are floats, and seven sevenths need not make exactly one.
+ROUNDING: Final = 1e-9
 _BRANDS: Final = {"NVIDIA", "TESLA", "AMD", "INSTINCT", "OAM", "SHARED"}
-_CARD_OF_DRA_DEVICE: Final = re.compile(r"gpu-\d+(?=-mig)|.*")
-
-
-def card_model(model: str | None) -> str | None:
-    """The card's own name, without the MIG profile that a product label may end with."""
-    return re.split(r"[-_ ]MIG\b", model or "", flags=re.IGNORECASE)[0] or None
 
 
 def model_name(model: str | None) -> str | None:
@@ -129,12 +130,13 @@ class Host:
     @cached_property
     def is_shared(self) -> bool:
         labels = self.machine.labels
-        oversold = not self.single_profile and 0 < (labelled_cards(labels) or 0) < self._slots
-        return (
-            is_labelled_shared(labels)
-            or any(name.endswith(".shared") for name in self._units)
-            or oversold
-        )
+        oversold = not self.single_profile and is_oversold(labels, self.machine.capacity)
+        return is_labelled_shared(labels) or any(map(is_shared_resource, self._units)) or oversold
+
+    @property
+    def pods_share_cards(self) -> bool:
+        """When pods seem to hold more than there is, cards are shared in some undeclared way."""
+        return self.is_shared or fsum(each.gpus for each in self.holdings) > self.cards + ROUNDING
 
     @property
     def is_unsupported(self) -> bool:
@@ -206,10 +208,6 @@ class Host:
     def _dra_devices(self) -> set[ClaimedDevice]:
         return {*self.machine.offered, *(each for pod in self.pods for each in pod.claimed)}
 
-    @property
-    def _slots(self) -> int:
-        return self.machine.capacity.get("nvidia.com/gpu", 0)
-
     @cached_property
     def _replicas(self) -> int:
         return replicas_per_card(self.machine.labels)
@@ -237,20 +235,18 @@ class Host:
         }
         counts = {name: self._units[name] / self._replicas for name in sizes}
         by_slices = fsum(counts[name] * size for name, size in sizes.items())
-        by_packing = [counts[name] / int(1 / size + 1e-9) for name, size in sizes.items()]
-        return max(ceil(max([by_slices, *by_packing]) - 1e-9), len(self._dra_cards(mig=True)))
+        by_packing = [counts[name] / int(1 / size + ROUNDING) for name, size in sizes.items()]
+        return max(ceil(max([by_slices, *by_packing]) - ROUNDING), len(self._dra_cards(mig=True)))
 
     def _dra_cards(self, *, mig: bool) -> set[str]:
         names = [each.name for each in self._dra_devices if bool(mig_profile(each.name)) == mig]
-        return {_CARD_OF_DRA_DEVICE.findall(name)[0] for name in names}
+        return {card_of_dra_device(name) for name in names}
 
 
 def hosts_of(facts: GpuFacts) -> list[Host]:
     """One for each machine, in their order."""
-    pods: dict[str | None, list[Pod]] = defaultdict(list)
-    devices: dict[str | None, list[Device]] = defaultdict(list)
-    for pod in facts.pods:
-        pods[pod.node].append(pod)
-    for device in facts.devices:
-        devices[device.node].append(device)
-    return [Host(each, pods[each.node.name], devices[each.node.name]) for each in facts.machines]
+    pods = grouped(facts.pods, lambda pod: pod.node)
+    devices = grouped(facts.devices, lambda device: device.node)
+    return [
+        Host(m, pods.get(m.node.name, []), devices.get(m.node.name, [])) for m in facts.machines
+    ]

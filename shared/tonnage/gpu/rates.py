@@ -1,6 +1,5 @@
 """What one GPU costs by the hour, and where that figure comes from."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import fsum
 from typing import NamedTuple
@@ -13,12 +12,23 @@ from tonnage.gpu.signals import Period
 from tonnage.gpu.verdicts import Claim
 from tonnage.model.gpu_facts import GpuFacts
 from tonnage.model.gpu_report import Rate, RateSource
+from tonnage.model.grouping import grouped
 from tonnage.model.prices import Market, NodePrice, PriceAccuracy, PriceSource
 from tonnage.model.units import GIB
 from tonnage.pricing.catalog import gpu_hourly_price, with_shape
 from tonnage.pricing.ladder import price_nodes
 
-# PART: What one GPU costs by the hour, and where that figure comes from.
+
+def price_gpu_nodes(
+    facts: GpuFacts, by_type: Mapping[str, float], market: Market | None = None
+) -> list[NodePrice]:
+    """Doubts about the prices are added to the facts' warnings."""
+    prices, notices = price_nodes(facts.nodes, by_type, market)
+    # A GPU on a node with no price can still have its model's, and the report says when it has
+    # not. A price for a type that is not here may be for the cluster's other nodes.
+    beside_the_point = ("unpriced_nodes", "unused_cluster_price")
+    facts.warnings += [notice for notice in notices if notice.code not in beside_the_point]
+    return prices
 
 
 class _Price(NamedTuple):
@@ -35,9 +45,7 @@ class Rates:
 
     def of(self, claims: Sequence[Claim], period: Period) -> list[Rate]:
         """One for each model and price among the claims."""
-        alike: dict[tuple[str | None, _Price], list[Claim]] = defaultdict(list)
-        for claim in claims:
-            alike[model_name(claim.host.model), self._price(claim)].append(claim)
+        alike = grouped(claims, lambda claim: (model_name(claim.host.model), self._price(claim)))
         return [
             Rate(
                 model=model,
@@ -69,18 +77,3 @@ def _gpu_part(host: Host) -> float | None:
         return None
     rest = (node.cpu or 0.0) * VCPU_WEIGHT + (node.memory_bytes or 0.0) / GIB * GIB_WEIGHT
     return gpus / (gpus + rest)
-
-
-# PART: Pricing the nodes of a scan.
-
-
-def price_gpu_nodes(
-    facts: GpuFacts, by_type: Mapping[str, float], market: Market | None = None
-) -> list[NodePrice]:
-    """Doubts about the prices are added to the facts' warnings."""
-    prices, notices = price_nodes(facts.nodes, by_type, market)
-    # A GPU on a node with no price can still have its model's, and the report says when it has
-    # not. A price for a type that is not here may be for the cluster's other nodes.
-    beside_the_point = ("unpriced_nodes", "unused_cluster_price")
-    facts.warnings += [notice for notice in notices if notice.code not in beside_the_point]
-    return prices

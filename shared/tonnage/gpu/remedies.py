@@ -25,7 +25,7 @@ _GKE_POOL: Final = "cloud.google.com/gke-nodepool"
 _AKS_POOL: Final = "kubernetes.azure.com/agentpool"
 POOL_LABELS: Final = (KARPENTER_POOL, _EKS_POOL, _GKE_POOL, _AKS_POOL)
 # No node says what its cluster is called. Not a shell variable, which could name another cluster.
-CLUSTER: Final = "CLUSTER"
+_CLUSTER: Final = "CLUSTER"
 _AWS: Final = re.compile(r"aws://.*/(i-[0-9a-z]+)")
 _GKE: Final = re.compile(r"gce://([^/]+)/([^/]+)/((gke-[^/]+)-[0-9a-z]{4})")
 _IN_GENERAL: Final = "Request GPUs only where they are used, and stop workloads that sit idle."
@@ -36,9 +36,6 @@ _SHRINKS: Final = (
     "The pool shrinks by these nodes. Their other pods are evicted and their local disks erased, "
     "and the cloud may have no such GPUs when they are wanted again."
 )
-
-
-# PART: Who answers for a pod.
 
 
 class Contact(NamedTuple):
@@ -57,66 +54,6 @@ def contact_of(pod: Pod, namespace: Owner | None) -> Contact:
                 if owner := values.get(key, "").strip():
                     return Contact(owner, f"{place} {key} on {holder.kind.lower()} {holder.name}")
     return NOBODY
-
-
-# PART: The cloud's commands that take nodes out of their pool.
-
-
-def shrink(machines: Sequence[Machine], *, is_whole_pool: bool) -> list[list[str]]:
-    """Nodes go by name where they can: given only a size, the cloud may pick a busy one."""
-    removals = [words for machine in machines if (words := _removal(machine))]
-    if len(removals) == len(machines):
-        return removals
-    emptying = _resize_to_zero(machines[0]) if is_whole_pool else None
-    return [emptying] if emptying else []
-
-
-def _removal(machine: Machine) -> list[str] | None:
-    node, labels = machine.node, machine.labels
-    if KARPENTER_POOL in labels:
-        return _words("kubectl delete node {}", node.name)
-    if node.pool and (aws := _AWS.fullmatch(node.provider_id or "")):
-        return _words(
-            "aws autoscaling terminate-instance-in-auto-scaling-group --instance-id {} "
-            "--should-decrement-desired-capacity",
-            aws[1],
-        ) + (["--region", node.region] if node.region else [])
-    if gke := _GKE.fullmatch(node.provider_id or ""):
-        project, zone, instance, stem = gke.groups()
-        return _words(
-            "gcloud compute instance-groups managed delete-instances {} "
-            "--instances {} --zone {} --project {}",
-            *(f"{stem}-grp", instance, zone, project),
-        )
-    if pool := labels.get(_AKS_POOL):
-        return _words(
-            "az aks nodepool delete-machines --resource-group GROUP --cluster-name {} "
-            "--nodepool-name {} --machine-names {}",
-            *(CLUSTER, pool, node.name),
-        )
-    return None
-
-
-def _resize_to_zero(machine: Machine) -> list[str] | None:
-    if pool := machine.labels.get(_EKS_POOL):
-        return _words(
-            "aws eks update-nodegroup-config --cluster-name {} --nodegroup-name {} "
-            "--scaling-config minSize=0,desiredSize=0",
-            *(CLUSTER, pool),
-        )
-    if pool := machine.labels.get(_GKE_POOL):
-        return _words(
-            "gcloud container clusters resize {} --node-pool {} --num-nodes 0 --location LOCATION",
-            *(CLUSTER, pool),
-        )
-    return None
-
-
-def _words(template: str, *values: str) -> list[str]:
-    return shlex.split(template.format(*map(shlex.quote, values)))
-
-
-# PART: What to run about a finding, what that would lose, and how to prevent a repeat.
 
 
 class Remedy(NamedTuple):
@@ -212,7 +149,7 @@ def for_pool(
         words = ["kubectl", "describe", "pod", blockers[0].name, "-n", blockers[0].namespace]
         prevention = "Taint GPU nodes, so that pods which need no GPU run elsewhere."
         return Remedy(shlex.join(words), _READS_ONLY, prevention)
-    removals = shrink([claim.host.machine for claim in claims], is_whole_pool=is_whole_pool)
+    removals = _shrink([claim.host.machine for claim in claims], is_whole_pool=is_whole_pool)
     if may_be_kept:
         why = "No command: what keeps nodes on purpose could not all be read; see the warnings."
     elif any(claim.is_unproven for claim in claims):
@@ -224,7 +161,61 @@ def for_pool(
         note = _SHRINKS
         if not all(claim.devices for claim in claims):
             note += " Without series, a pod that asks for no GPU could be using one unseen."
-        if CLUSTER in removals[0]:
+        if _CLUSTER in removals[0]:
             note += " Fill in the words in capitals first."
         return Remedy(" && ".join(map(shlex.join, [drain, *removals])), note, _SHRINK_BY_ITSELF)
     return Remedy(None, why, _SHRINK_BY_ITSELF)
+
+
+def _shrink(machines: Sequence[Machine], *, is_whole_pool: bool) -> list[list[str]]:
+    """Nodes go by name where they can: given only a size, the cloud may pick a busy one."""
+    removals = [words for machine in machines if (words := _removal(machine))]
+    if len(removals) == len(machines):
+        return removals
+    emptying = _resize_to_zero(machines[0]) if is_whole_pool else None
+    return [emptying] if emptying else []
+
+
+def _removal(machine: Machine) -> list[str] | None:
+    node, labels = machine.node, machine.labels
+    if KARPENTER_POOL in labels:
+        return _words("kubectl delete node {}", node.name)
+    if node.pool and (aws := _AWS.fullmatch(node.provider_id or "")):
+        return _words(
+            "aws autoscaling terminate-instance-in-auto-scaling-group --instance-id {} "
+            "--should-decrement-desired-capacity",
+            aws[1],
+        ) + (["--region", node.region] if node.region else [])
+    if gke := _GKE.fullmatch(node.provider_id or ""):
+        project, zone, instance, stem = gke.groups()
+        return _words(
+            "gcloud compute instance-groups managed delete-instances {} "
+            "--instances {} --zone {} --project {}",
+            *(f"{stem}-grp", instance, zone, project),
+        )
+    if pool := labels.get(_AKS_POOL):
+        return _words(
+            "az aks nodepool delete-machines --resource-group GROUP --cluster-name {} "
+            "--nodepool-name {} --machine-names {}",
+            *(_CLUSTER, pool, node.name),
+        )
+    return None
+
+
+def _resize_to_zero(machine: Machine) -> list[str] | None:
+    if pool := machine.labels.get(_EKS_POOL):
+        return _words(
+            "aws eks update-nodegroup-config --cluster-name {} --nodegroup-name {} "
+            "--scaling-config minSize=0,desiredSize=0",
+            *(_CLUSTER, pool),
+        )
+    if pool := machine.labels.get(_GKE_POOL):
+        return _words(
+            "gcloud container clusters resize {} --node-pool {} --num-nodes 0 --location LOCATION",
+            *(_CLUSTER, pool),
+        )
+    return None
+
+
+def _words(template: str, *values: str) -> list[str]:
+    return shlex.split(template.format(*map(shlex.quote, values)))

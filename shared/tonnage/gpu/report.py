@@ -7,12 +7,13 @@ from itertools import chain
 from math import fsum
 
 from tonnage.gpu import warnings as notices
-from tonnage.gpu.entries import Entries, Place, subject_of
-from tonnage.gpu.hardware import Host, hosts_of, requested_cards
+from tonnage.gpu.checks import NodeVerdicts, judge_node
+from tonnage.gpu.entries import Entries, ListName, subject_of
+from tonnage.gpu.exclusions import Cause, exclusions
+from tonnage.gpu.hardware import Host, holds_gpus, hosts_of, requested_cards
 from tonnage.gpu.rates import Rates
 from tonnage.gpu.scale_down import pool_of, reservations
-from tonnage.gpu.signals import HOUR, Period
-from tonnage.gpu.survey import Cause, Survey, exclusions, period_of, survey
+from tonnage.gpu.signals import HOUR, Period, period_of
 from tonnage.gpu.verdicts import Claim
 from tonnage.model.errors import SourceError
 from tonnage.model.findings import Finding, Suppression
@@ -28,6 +29,7 @@ from tonnage.model.gpu_report import (
     Suppressed,
     UnmetDemand,
 )
+from tonnage.model.grouping import grouped
 from tonnage.model.money import to_cents
 from tonnage.model.notices import listed
 from tonnage.model.prices import NodePrice
@@ -48,8 +50,8 @@ def judge(
     """`node_prices` are those of `facts.nodes`, and `gpu_prices` the user's own, by model."""
     hosts, period = hosts_of(facts), period_of(facts)
     _require_metrics(hosts)
-    surveys = [survey(host, period) for host in hosts]
-    claims = [claim for each in surveys for claim in each.claims]
+    judged = [judge_node(host, period) for host in hosts]
+    claims = [claim for each in judged for claim in each.claims]
     kept = _reserved(claims, hosts, facts)
     too_low = CONFIDENCES[: CONFIDENCES.index(min_confidence)]
     hidden = {c: None for c in claims if c.confidence in too_low and not (c.is_held or c in kept)}
@@ -59,13 +61,13 @@ def judge(
     entries = Entries(facts, period, rates, cluster_id, kept).gather(shown)
     today = facts.at.astimezone(UTC).date()
     lists = _lists(entries, suppressions, today)
-    excluded = _excluded(surveys, set(shown), period)
+    excluded = _excluded(judged, set(shown), period)
     observed = float(sum(host.cards for host in hosts))
     left_out = fsum(gpus for by_host in excluded.values() for gpus in by_host.values())
     ids = [entry.id for _, entry in entries] + [subject_of(c).id(cluster_id) for c in hidden]
     warnings = chain(
         facts.warnings,
-        notices.about_metrics(facts, surveys, excluded),
+        notices.about_metrics(facts, judged, excluded),
         notices.about_hidden(list(hidden), min_confidence),
         notices.about_prices([entry for _, entry in entries], hosts, gpu_prices),
         notices.about_suppressions(suppressions, ids, today),
@@ -75,7 +77,7 @@ def judge(
         window_hours=facts.window_seconds / HOUR,
         min_confidence=min_confidence,
         census=Census(observed=observed, analysed=observed - left_out, excluded=left_out),
-        hours=_ledger(hosts, lists, excluded, period),
+        hours=_hours(hosts, lists, excluded, period),
         findings=lists["findings"],
         reserved=lists["reserved"],
         held=lists["held"],
@@ -122,16 +124,13 @@ def _require_metrics(hosts: Sequence[Host]) -> None:
 
 def _reserved(claims: Sequence[Claim], hosts: Sequence[Host], facts: GpuFacts) -> dict[Claim, str]:
     sizes = Counter(map(pool_of, hosts))
-    pools: dict[str, list[Claim]] = defaultdict(list)
-    for claim in claims:
-        if claim.holding is None:
-            pools[pool_of(claim.host)].append(claim)
+    pools = grouped((c for c in claims if c.holding is None), lambda claim: pool_of(claim.host))
     found = (reservations(unused, sizes[pool], facts) for pool, unused in pools.items())
     return {claim: why for kept in found for claim, why in kept.items()}
 
 
 def _lists(
-    entries: Sequence[tuple[Place, GpuEntry]], suppressions: Sequence[Suppression], today: date
+    entries: Sequence[tuple[ListName, GpuEntry]], suppressions: Sequence[Suppression], today: date
 ) -> dict[str, list[GpuEntry]]:
     lists: dict[str, list[GpuEntry]] = {
         "findings": [],
@@ -153,9 +152,9 @@ def _costliest_first(entry: GpuEntry) -> tuple[bool, float, float, str]:
     return entry.cost is None, -(entry.cost or 0.0), -entry.unused_hours, entry.id
 
 
-def _excluded(surveys: Sequence[Survey], shown: set[Claim], period: Period) -> Excluded:
+def _excluded(judged: Sequence[NodeVerdicts], shown: set[Claim], period: Period) -> Excluded:
     excluded: dict[Cause, dict[Host, float]] = defaultdict(dict)
-    for each in surveys:
+    for each in judged:
         claims = [claim for claim in each.claims if claim in shown]
         for cause, gpus in exclusions(each, claims, period).items():
             excluded[cause][each.host] = gpus
@@ -168,7 +167,7 @@ def _not_analysed(cause: Cause, by_host: Mapping[Host, float]) -> NotAnalysed:
     return NotAnalysed(reason=cause.reason, gpus=gpus, detail=detail, remedy=cause.remedy)
 
 
-def _ledger(
+def _hours(
     hosts: Sequence[Host], lists: Mapping[str, list[GpuEntry]], excluded: Excluded, period: Period
 ) -> Hours:
     age = {host: period.hours_since(host.machine.created) for host in hosts}
@@ -198,6 +197,6 @@ def _unmet_demand(facts: GpuFacts, period: Period) -> list[UnmetDemand]:
         )
         for pod in facts.pods
         if pod.node is None and not pod.deleting
-        if pod.requests or pod.claimed or pod.open_claim == "pending"
+        if holds_gpus(pod) or pod.open_claim == "pending"
     ]
     return sorted(waiting, key=lambda each: (-each.waiting_hours, each.namespace, each.name))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from tonnage.model.gpu_facts import Device, Signal, Vendor
+from tonnage.model.gpu_facts import Device, GpuFacts, Signal, Vendor
 
 HOUR: Final = 3600.0
 DAY: Final = 24 * HOUR
@@ -36,6 +36,11 @@ class Period(NamedTuple):
 
     def hours_since(self, time: float) -> float:
         return max(self.end - max(time, self.start), 0.0) / HOUR
+
+
+def period_of(facts: GpuFacts) -> Period:
+    end = facts.at.timestamp()
+    return Period(end - facts.window_seconds, end)
 
 
 def main_signal(instance: str | None) -> Signal:

@@ -17,6 +17,7 @@ from tonnage.gpu.signals import (
     missing_signals,
     watched_seconds,
 )
+from tonnage.model.accelerators import UNPROVEN
 from tonnage.model.gpu_facts import Device
 from tonnage.model.gpu_report import Confidence, GpuKind, Measurement
 
@@ -86,8 +87,12 @@ Verdict = Claim | Unwatched | Contradicted | None
 
 def is_unproven(host: Host, holding: Holding | None, devices: Sequence[Device]) -> bool:
     is_mig = holding.is_mig if holding else host.mig_cards > 0
-    is_amd = "amd.com/gpu" in host.machine.capacity
-    return is_mig or is_amd or any(d.vendor == "amd" or d.instance is not None for d in devices)
+    if is_mig or any(device.instance is not None for device in devices):
+        return True
+    vendors = {device.vendor for device in devices}
+    return any(
+        each.resource in host.machine.capacity or each.vendor in vendors for each in UNPROVEN
+    )
 
 
 def weigh_zeros(

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Final
 
+from tonnage.gpu.checks import NodeVerdicts
+from tonnage.gpu.exclusions import NO_HOLDER, NO_SERIES, UNWATCHED, Cause
 from tonnage.gpu.hardware import Host, model_name
 from tonnage.gpu.signals import SIGNAL_NAMES, is_measured, missing_signals
-from tonnage.gpu.survey import NO_HOLDER, NO_SERIES, UNWATCHED, Cause, Survey
 from tonnage.gpu.verdicts import UNUSED_FOR, Claim, Contradicted
 from tonnage.model.findings import Suppression
 from tonnage.model.gpu_facts import GpuFacts
@@ -22,9 +23,9 @@ _BLIND_SPOTS: Final = {
 
 
 def about_metrics(
-    facts: GpuFacts, surveys: Sequence[Survey], excluded: Mapping[Cause, Mapping[Host, float]]
+    facts: GpuFacts, judged: Sequence[NodeVerdicts], excluded: Mapping[Cause, Mapping[Host, float]]
 ) -> Iterator[Notice]:
-    if surveys and not any(each.host.live_devices for each in surveys):
+    if judged and not any(each.host.live_devices for each in judged):
         yield Notice(
             METRICS_STOPPED,
             "No GPU has a sample in the last hour, so no pod or node could be found idle; check "
@@ -41,8 +42,8 @@ def about_metrics(
             yield Notice(
                 code, f"Some GPUs on {where} were not judged. {cause.detail}. {cause.remedy}"
             )
-    devices = [d for each in surveys for d in each.host.devices if is_measured(d)]
-    held = [d for each in surveys if each.host.holdings for d in each.host.live_devices]
+    devices = [d for each in judged for d in each.host.devices if is_measured(d)]
+    held = [d for each in judged if each.host.holdings for d in each.host.live_devices]
     if held and not any(device.holders for device in held) and NO_HOLDER not in excluded:
         message = f"{NO_HOLDER.detail}, so no pod can be found idle. {NO_HOLDER.remedy}"
         yield Notice(_BLIND_SPOTS[NO_HOLDER], message)
@@ -52,7 +53,7 @@ def about_metrics(
             f"Some GPUs export no gauge for: {listed(missing)}. A GPU that does only that would "
             "look unused; add the gauge to the exporter's counters, or ask before acting",
         )
-    verdicts = [verdict for each in surveys for verdict in each.verdicts.values()]
+    verdicts = [verdict for each in judged for verdict in each.verdicts.values()]
     if odd := [f"{v.subject} ({v.watts:.0f} W)" for v in verdicts if isinstance(v, Contradicted)]:
         yield Notice(
             "power_contradicts_gauges",

@@ -14,6 +14,8 @@ class Accelerator(NamedTuple):
     unit: Literal["card", "time_slice", "partition"] = "card"
     # Whether the GPU scan knows its vendor's exporter.
     is_measured: bool = True
+    # Whether what it reads from that exporter has been checked on real hardware.
+    is_proven: bool = True
     # Whether allocation counts its units as GPUs.
     is_allocated: bool = False
     # The DRA driver that hands out the same devices, and the device class that asks for them.
@@ -25,12 +27,13 @@ ACCELERATORS: Final = (
     Accelerator("nvidia.com/gpu", "nvidia", is_allocated=True, driver="gpu.nvidia.com"),
     Accelerator("nvidia.com/gpu.shared", "nvidia", "time_slice"),
     Accelerator("nvidia.com/mig-", "nvidia", "partition", device_class="mig.nvidia.com"),
-    Accelerator("amd.com/gpu", "amd", is_allocated=True, driver="gpu.amd.com"),
+    Accelerator("amd.com/gpu", "amd", is_proven=False, is_allocated=True, driver="gpu.amd.com"),
     Accelerator("gpu.intel.com/i915", "intel", is_measured=False, driver="gpu.intel.com"),
     Accelerator("gpu.intel.com/xe", "intel", is_measured=False, driver="gpu.intel.com"),
     Accelerator("habana.ai/gaudi", "intel", is_measured=False),
 )
 ALLOCATED_RESOURCES: Final = tuple(each.resource for each in ACCELERATORS if each.is_allocated)
+UNPROVEN: Final = tuple(each for each in ACCELERATORS if not each.is_proven)
 # Other drivers hand out network cards, and NVIDIA's compute-domain driver hands out channels.
 DRA_DRIVERS: Final = frozenset(each.driver for each in ACCELERATORS if each.driver)
 DRA_CLASSES: Final = DRA_DRIVERS | {each.device_class for each in ACCELERATORS if each.device_class}
@@ -83,6 +86,16 @@ def replicas_per_card(labels: Mapping[str, str]) -> int:
     return max([1, *filter(None, counts)])
 
 
+def is_shared_resource(resource: str) -> bool:
+    """A card or a MIG instance that the device plugin offers under its time-sliced name."""
+    return resource.endswith(".shared")
+
+
+def is_oversold(labels: Mapping[str, str], capacity: Mapping[str, int]) -> bool:
+    """Whether a node offers more whole GPUs than its label counts cards."""
+    return 0 < (labelled_cards(labels) or 0) < capacity.get("nvidia.com/gpu", 0)
+
+
 def is_labelled_shared(labels: Mapping[str, str]) -> bool:
     strategies = {value for key, value in labels.items() if _STRATEGY.fullmatch(key)}
     return replicas_per_card(labels) > 1 or bool(strategies - {"", "none"})
@@ -92,6 +105,17 @@ def mig_profile(text: str | None) -> str | None:
     """The profile in a resource's, product's or device's name, such as `3g.40gb`."""
     found = _PROFILE.search(text or "")
     return found[0] if found else None
+
+
+def card_model(model: str | None) -> str | None:
+    """The card's own name, without the MIG profile that a product label may end with."""
+    return re.split(r"[-_ ]MIG\b", model or "", flags=re.IGNORECASE)[0] or None
+
+
+def card_of_dra_device(name: str) -> str:
+    """`gpu-0-mig-3g40gb-9-4` is an instance of `gpu-0`."""
+    instance = re.match(r"gpu-\d+(?=-mig)", name)
+    return instance[0] if instance else name
 
 
 def card_fraction(profile: str | None, model: str | None) -> float:

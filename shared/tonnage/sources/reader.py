@@ -1,6 +1,6 @@
-"""What a live source offers, so that a long read can be stored in parts and resumed."""
+"""What a live source offers, a snapshot or a day, as a read that is stored in parts and resumed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time
 from typing import Final, Protocol
 
@@ -14,9 +14,6 @@ HOUR: Final = 3600
 DAY: Final = 86_400
 # More than any common store keeps.
 FURTHEST_DAYS: Final = 400
-
-
-# PART: What a live source offers, so that a long read can be stored in parts and resumed.
 
 
 class Plan(Struct, frozen=True):
@@ -39,7 +36,29 @@ class Reader(Protocol):
     def diagnose(self) -> list[Check]: ...
 
 
-# PART: What all sources' days have in common.
+class HistoryReader(Protocol):
+    """Reads one UTC day of one cluster."""
+
+    def plan(self, day: date, now: datetime) -> Plan:
+        """Today is read up to `now`. There is always at least one shard."""
+
+    def read(self, plan: Plan, shard: int) -> bytes: ...
+
+    def assemble(self, plan: Plan, parts: Iterable[bytes]) -> DayFacts:
+        """Join the shards, given in order, without asking the source anything more."""
+
+    def oldest_day(self, now: datetime) -> date | None:
+        """The first day that has any node data. It is seldom a whole one."""
+
+    def retention_days(self) -> float | None:
+        """How long the server is set to keep data, if it says. A size limit may cut that short."""
+
+    def label_checks(self, at: datetime, keys: Sequence[str]) -> list[Check]: ...
+
+
+def read_day(reader: HistoryReader, day: date, now: datetime) -> DayFacts:
+    plan = reader.plan(day, now)
+    return reader.assemble(plan, (reader.read(plan, shard) for shard in range(plan.shards)))
 
 
 def midnight(day: date) -> int:
@@ -60,27 +79,3 @@ def without_data(day: date, origin: Origin, warnings: Iterable[Notice] = ()) -> 
         origin=origin, nodes=[], workloads=[], placements=[], warnings=sorted(set(warnings))
     )
     return DayFacts(date=day, coverage=0.0, inventory=empty)
-
-
-# PART: What a source's history offers, so that a long read can be stored in parts and resumed.
-
-
-class HistoryReader(Protocol):
-    def plan(self, day: date, now: datetime) -> Plan:
-        """Today is read up to `now`. There is always at least one shard."""
-
-    def read(self, plan: Plan, shard: int) -> bytes: ...
-
-    def assemble(self, plan: Plan, parts: Iterable[bytes]) -> DayFacts:
-        """Join the shards, given in order, without asking the source anything more."""
-
-    def oldest_day(self, now: datetime) -> date | None:
-        """The first day that has any node data. It is seldom a whole one."""
-
-    def retention_days(self) -> float | None:
-        """How long the server is set to keep data, if it says. A size limit may cut that short."""
-
-
-def read_day(reader: HistoryReader, day: date, now: datetime) -> DayFacts:
-    plan = reader.plan(day, now)
-    return reader.assemble(plan, (reader.read(plan, shard) for shard in range(plan.shards)))

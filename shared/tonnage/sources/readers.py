@@ -1,20 +1,16 @@
-"""Chooses the reader that a source needs, for a snapshot or for a day."""
+"""Chooses the reader that a source needs, for a snapshot or for a day.
+
+`on_query` is given the name and text of each query, perhaps from several threads.
+"""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.notices import Check
 from tonnage.model.sources import Source
 from tonnage.sources.http.connection import Connection
-from tonnage.sources.reader import Reader
-
-if TYPE_CHECKING:
-    from tonnage.sources.opencost.day import OpenCostHistory
-    from tonnage.sources.prometheus.day import PrometheusHistory
-
-# PART: Chooses the reader that a source needs.
+from tonnage.sources.reader import HistoryReader, Reader
 
 
 def reader_for(
@@ -23,7 +19,6 @@ def reader_for(
     at: datetime,
     on_query: Callable[[str, str], None] | None = None,
 ) -> Reader:
-    """`on_query` is given the name and text of each query, perhaps from several threads."""
     if source.type == "prometheus":
         from tonnage.sources.prometheus.snapshot import PrometheusReader
 
@@ -33,13 +28,9 @@ def reader_for(
     return OpenCostReader(connection, source, at, on_query)
 
 
-# PART: Chooses the code that a source's history needs.
-
-
 def history_for(
     connection: Connection, source: Source, on_query: Callable[[str, str], None] | None = None
-) -> "PrometheusHistory | OpenCostHistory":
-    """A `HistoryReader`. `on_query` is given each query's name and text, from several threads."""
+) -> HistoryReader:
     from tonnage.sources.opencost.day import OpenCostHistory
     from tonnage.sources.prometheus.day import PrometheusHistory
 

@@ -10,8 +10,8 @@ from tests.support.kube import SERVER_NAME, shared_kube
 from tonnage.jobs.source_access import managed_config
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.sources.http.connection import Limits
-from tonnage.sources.kubernetes.client import open_kube
-from tonnage.sources.kubernetes.config import KubeApiMissingError, KubeForbiddenError, in_cluster
+from tonnage.sources.kubernetes.client import KubeApiMissingError, KubeForbiddenError, open_kube
+from tonnage.sources.kubernetes.config import in_cluster
 from tonnage.sources.kubernetes.kubeconfig import from_kubeconfig
 
 PODS = "/api/v1/namespaces/client-test/pods"

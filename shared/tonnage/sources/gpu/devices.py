@@ -103,7 +103,7 @@ class _NodeFinder:
         self._nodes = _unambiguous(aliases) | {name: name for name in names}
         self._pods = {pod.key: pod.node for pod in pods if pod.node}
         self._exporters = _unambiguous((pod.name, pod.node) for pod in pods if pod.node)
-        # One held device finder the free ones that the same exporter reports.
+        # One held device places the free ones that the same exporter reports.
         self._hosts = _unambiguous(
             (row.host or row.hostname, node) for row in current if (node := self._by_pod(row))
         )

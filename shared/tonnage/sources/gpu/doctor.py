@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Final
 
+from tonnage.gpu.exclusions import MIG, NO_HOLDER, NO_SERIES
 from tonnage.gpu.signals import DAY, HOUR, is_measured, missing_signals, working_parts
-from tonnage.gpu.survey import MIG, NO_HOLDER, NO_SERIES
 from tonnage.gpu.verdicts import LEAST_COVERAGE
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.gpu_facts import Device, Machine, Reading
@@ -22,8 +22,12 @@ from tonnage.sources.gpu.queries import (
     highest_by_series,
 )
 from tonnage.sources.kubernetes.autoscalers import AUTOSCALER_STATUS, NODE_POOLS
-from tonnage.sources.kubernetes.client import BestEffortReader, KubeClient
-from tonnage.sources.kubernetes.config import KubeApiMissingError, KubeForbiddenError
+from tonnage.sources.kubernetes.client import (
+    BestEffortReader,
+    KubeApiMissingError,
+    KubeClient,
+    KubeForbiddenError,
+)
 from tonnage.sources.kubernetes.disruption_budgets import DISRUPTION_BUDGETS
 from tonnage.sources.kubernetes.objects import NAMESPACES, PODS, Part
 from tonnage.sources.prometheus.client import PrometheusClient

@@ -11,10 +11,11 @@ from typing import Final, Literal
 from msgspec.structs import replace
 
 from tonnage.gpu import scale_down
+from tonnage.gpu.checks import judge_node
 from tonnage.gpu.hardware import holds_gpus, hosts_of
 from tonnage.gpu.remedies import OWNER_KEYS, POOL_LABELS
 from tonnage.gpu.scale_down import KARPENTER_POOL
-from tonnage.gpu.survey import period_of, survey
+from tonnage.gpu.signals import period_of
 from tonnage.model.accelerators import COUNT_LABEL, accelerator_of, is_hardware_label
 from tonnage.model.gpu_facts import (
     ClaimedDevice,
@@ -130,7 +131,7 @@ def _add_cards_and_owners(
     """Add what depends on the metrics: each node's cards, and the owners of pods that matter."""
     suspects: list[Pod] = []
     for host in hosts_of(facts):
-        claims = survey(host, period_of(facts)).claims
+        claims = judge_node(host, period_of(facts)).claims
         suspects += [claim.holding.pod for claim in claims if claim.holding]
         host.machine.node.gpus, host.machine.node.gpu_model = host.cards, host.model
     owners = Owners(reader, sources)
@@ -183,7 +184,7 @@ def _pod(source: PodObject, claims: Claims, budgets: DisruptionBudgets, now: flo
         chain=list(map(_owner, chain)),
         exhausted_budgets=budgets.exhausted_for(metadata),
     )
-    if pod.requests or pod.claimed:
+    if holds_gpus(pod):
         pod.containers = _containers(source)
         if ready and ready.status != "True":
             pod.not_ready_since = _seconds(ready.last_transition_time)

@@ -42,13 +42,57 @@ _AMAZON: Final = re.compile(
     r"\.(?:(?:vpce\.)?amazonaws\.com(?:\.cn)?|api\.aws)"
 )
 _GOOGLE: Final = re.compile(r"monitoring(?:-[a-z0-9]+\.p)?\.googleapis\.com")
-_HOSTS: Final = {
+_CLOUD_HOSTS: Final = {
     "sigv4": (_AMAZON, "https://aps-workspaces.REGION.amazonaws.com"),
     "google": (_GOOGLE, "https://monitoring.googleapis.com"),
 }
 
 
-# PART: The addresses that a user's URL may not lead to.
+class BaseUrl(Struct, frozen=True):
+    scheme: str
+    host: str
+    port: int | None
+    # Percent-encoded, with no slash at its end.
+    prefix: str
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port is None else f"{host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.prefix}"
+
+
+def source_url(source: Source) -> BaseUrl:
+    pages = _PROMETHEUS_PAGES if source.type == "prometheus" else _OPENCOST_PAGES
+    return parse_url(source.url or "", pages)
+
+
+def parse_url(text: str, pages: re.Pattern[str] | None = None) -> BaseUrl:
+    """Cut off an ending that matches `pages`. No error repeats the URL: it may hold a secret."""
+    try:
+        parts = urlsplit(text.strip())
+        port = parts.port
+        host = (parts.hostname or "").encode("idna").decode()
+        path = quote(parts.path.rstrip("/"), safe="/%:@!$&'()*+,;=")
+    except ValueError:
+        raise _invalid("has a host or port that cannot be read") from None
+    if parts.scheme not in ("http", "https"):
+        raise _invalid("must start with http:// or https://")
+    if "@" in parts.netloc:
+        raise _invalid("holds a user name or password; give those as credentials, which are secret")
+    if not _HOST.fullmatch(host) or port == 0:
+        raise _invalid("has a host or port that cannot be read")
+    prefix = pages.sub("", path) if pages else path
+    if parts.query and prefix == path:
+        raise _invalid('has parameters, which would not be sent; remove the "?" and what follows')
+    default_port = 443 if parts.scheme == "https" else 80
+    return BaseUrl(parts.scheme, host, None if port == default_port else port, prefix)
+
+
+def _invalid(fault: str) -> InvalidInputError:
+    return InvalidInputError("invalid_url", f"the URL {fault}")
 
 
 def system_resolver(host: str) -> list[str]:
@@ -119,62 +163,9 @@ def _fault(address: Address, allow_loopback: bool) -> str | None:
     return None
 
 
-# PART: A server's URL, as people paste it.
-
-
-class BaseUrl(Struct, frozen=True):
-    scheme: str
-    host: str
-    port: int | None
-    # Percent-encoded, with no slash at its end.
-    prefix: str
-
-    @property
-    def authority(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port is None else f"{host}:{self.port}"
-
-    def __str__(self) -> str:
-        return f"{self.scheme}://{self.authority}{self.prefix}"
-
-
-def source_url(source: Source) -> BaseUrl:
-    pages = _PROMETHEUS_PAGES if source.type == "prometheus" else _OPENCOST_PAGES
-    return parse_url(source.url or "", pages)
-
-
-def parse_url(text: str, pages: re.Pattern[str] | None = None) -> BaseUrl:
-    """Cut off an ending that matches `pages`. No error repeats the URL: it may hold a secret."""
-    try:
-        parts = urlsplit(text.strip())
-        port = parts.port
-        host = (parts.hostname or "").encode("idna").decode()
-        path = quote(parts.path.rstrip("/"), safe="/%:@!$&'()*+,;=")
-    except ValueError:
-        raise _invalid("has a host or port that cannot be read") from None
-    if parts.scheme not in ("http", "https"):
-        raise _invalid("must start with http:// or https://")
-    if "@" in parts.netloc:
-        raise _invalid("holds a user name or password; give those as credentials, which are secret")
-    if not _HOST.fullmatch(host) or port == 0:
-        raise _invalid("has a host or port that cannot be read")
-    prefix = pages.sub("", path) if pages else path
-    if parts.query and prefix == path:
-        raise _invalid('has parameters, which would not be sent; remove the "?" and what follows')
-    default_port = 443 if parts.scheme == "https" else 80
-    return BaseUrl(parts.scheme, host, None if port == default_port else port, prefix)
-
-
-def _invalid(fault: str) -> InvalidInputError:
-    return InvalidInputError("invalid_url", f"the URL {fault}")
-
-
-# PART: The only hosts that are shown a cloud's credentials. A whole domain would not do: anyone can
-# PART: have a name under amazonaws.com or googleapis.com.
-
-
 def check_cloud_host(cloud_auth: CloudAuth, url: BaseUrl, *, allow_loopback: bool) -> None:
-    pattern, example = _HOSTS[cloud_auth]
+    """A whole domain would not do: anyone can have a name under amazonaws.com or googleapis.com."""
+    pattern, example = _CLOUD_HOSTS[cloud_auth]
     if url.scheme == "https" and pattern.fullmatch(url.host):
         return
     if not (allow_loopback and is_loopback(url.host)):

@@ -41,9 +41,6 @@ Authorizer = Callable[[str, str, bytes], Mapping[str, str]]
 _MANAGED_PROMETHEUS: Final = "aps"
 
 
-# PART: Who Tonnage is to AWS and to Google.
-
-
 class CloudIdentity(Struct, frozen=True, kw_only=True):
     """Each is called for every request, so it keeps what it has until that expires.
 
@@ -54,102 +51,8 @@ class CloudIdentity(Struct, frozen=True, kw_only=True):
     google_token: Callable[[], str] | None = None
 
 
-def current_aws_keys(aws_credentials: AwsCredentials | None) -> "ReadOnlyCredentials":
-    """One consistent set of keys, renewed if they were about to expire."""
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    try:
-        return (aws_credentials or _ambient_aws_credentials)().get_frozen_credentials()
-    except (BotoCoreError, ClientError) as error:
-        raise _unavailable("AWS", error, "set AWS_PROFILE or run `aws sso login`") from None
-
-
-def current_google_token(google_token: Callable[[], str] | None) -> str:
-    from google.auth.exceptions import GoogleAuthError
-
-    try:
-        return (google_token or _ambient_google_token)()
-    except GoogleAuthError as error:
-        raise _unavailable("Google", error, "run `gcloud auth application-default login`") from None
-
-
-def _unavailable(cloud: str, error: Exception, fix: str) -> SourceError:
-    # Only the error's kind: its text can quote a credential helper's output.
-    return SourceError(
-        "no_cloud_credentials",
-        f"no {cloud} credentials could be had ({type(error).__name__}); check the linked account, "
-        f"or on your own machine {fix}",
-    )
-
-
-@cache
-def _ambient_aws_credentials() -> "BotocoreCredentials":
-    from botocore.exceptions import NoCredentialsError
-    from botocore.session import Session
-
-    credentials: BotocoreCredentials | None = Session().get_credentials()
-    if credentials is None:
-        raise NoCredentialsError
-    return credentials
-
-
-@cache
-def _ambient_google_credentials() -> "GoogleCredentials":
-    import google.auth
-
-    return google.auth.default(scopes=_GOOGLE_SCOPES)[0]
-
-
-def _ambient_google_token() -> str:
-    import urllib3
-    from google.auth.transport.urllib3 import Request
-
-    with _google_lock:
-        credentials = _ambient_google_credentials()
-        if not credentials.valid:
-            with urllib3.PoolManager() as pool:
-                credentials.refresh(Request(pool))  # type: ignore[no-untyped-call]
-        return str(credentials.token)
-
-
-# PART: Whom a connection trusts.
-
-
-def tls_context(ca_certificate: str | None) -> ssl.SSLContext:
-    """Verify against `ca_certificate` alone, or else against the public and system authorities."""
-    # Not `create_default_context`: from Python 3.13 its strict mode refuses the authorities that
-    # older clusters made for themselves.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if ca_certificate is None:
-        import certifi
-
-        context.load_verify_locations(certifi.where())
-        context.load_default_certs()
-        return context
-    if "PRIVATE KEY" in ca_certificate:
-        raise _invalid_certificate(
-            "holds a private key, which must stay secret; give only the certificate"
-        )
-    try:
-        # Bundles carry comments in any language, and `cadata` must be ASCII.
-        context.load_verify_locations(cadata=ca_certificate.encode("ascii", "ignore").decode())
-    except (ssl.SSLError, ValueError):
-        raise _invalid_certificate(
-            "is not PEM; it starts with -----BEGIN CERTIFICATE-----"
-        ) from None
-    return context
-
-
-def _invalid_certificate(fault: str) -> InvalidInputError:
-    return InvalidInputError("invalid_certificate", f"the CA certificate {fault}")
-
-
-# PART: What can be seen to be wrong with a source without any network.
-
-
 def check_source(source: Source, credentials: Credentials, *, allow_loopback: bool) -> None:
-    """Raise `InvalidInputError`, which never repeats a credential."""
+    """What can be seen to be wrong without any network. No error repeats a credential."""
     url = source_url(source)
     check_host(url.host, allow_loopback=allow_loopback)
     parse_window(source.window)
@@ -210,9 +113,6 @@ def _invalid_credentials(message: str) -> InvalidInputError:
     return InvalidInputError("invalid_credentials", message)
 
 
-# PART: The headers that get a request let in.
-
-
 def source_authorizer(
     source: Source, credentials: Credentials, token_file: Path | None, identity: CloudIdentity
 ) -> Authorizer:
@@ -260,3 +160,91 @@ def _sigv4(
     keys = current_aws_keys(identity.aws_credentials)
     SigV4Auth(keys, _MANAGED_PROMETHEUS, region).add_auth(request)
     return dict(request.headers.items())
+
+
+def current_aws_keys(aws_credentials: AwsCredentials | None) -> "ReadOnlyCredentials":
+    """One consistent set of keys, renewed if they were about to expire."""
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        return (aws_credentials or _ambient_aws_credentials)().get_frozen_credentials()
+    except (BotoCoreError, ClientError) as error:
+        raise _unavailable("AWS", error, "set AWS_PROFILE or run `aws sso login`") from None
+
+
+def current_google_token(google_token: Callable[[], str] | None) -> str:
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        return (google_token or _ambient_google_token)()
+    except GoogleAuthError as error:
+        raise _unavailable("Google", error, "run `gcloud auth application-default login`") from None
+
+
+def _unavailable(cloud: str, error: Exception, fix: str) -> SourceError:
+    # Only the error's kind: its text can quote a credential helper's output.
+    return SourceError(
+        "no_cloud_credentials",
+        f"no {cloud} credentials could be had ({type(error).__name__}); check the linked account, "
+        f"or on your own machine {fix}",
+    )
+
+
+@cache
+def _ambient_aws_credentials() -> "BotocoreCredentials":
+    from botocore.exceptions import NoCredentialsError
+    from botocore.session import Session
+
+    credentials: BotocoreCredentials | None = Session().get_credentials()
+    if credentials is None:
+        raise NoCredentialsError
+    return credentials
+
+
+@cache
+def _ambient_google_credentials() -> "GoogleCredentials":
+    import google.auth
+
+    return google.auth.default(scopes=_GOOGLE_SCOPES)[0]
+
+
+def _ambient_google_token() -> str:
+    import urllib3
+    from google.auth.transport.urllib3 import Request
+
+    with _google_lock:
+        credentials = _ambient_google_credentials()
+        if not credentials.valid:
+            with urllib3.PoolManager() as pool:
+                credentials.refresh(Request(pool))  # type: ignore[no-untyped-call]
+        return str(credentials.token)
+
+
+def tls_context(ca_certificate: str | None) -> ssl.SSLContext:
+    """Verify against `ca_certificate` alone, or else against the public and system authorities."""
+    # Not `create_default_context`: from Python 3.13 its strict mode refuses the authorities that
+    # older clusters made for themselves.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if ca_certificate is None:
+        import certifi
+
+        context.load_verify_locations(certifi.where())
+        context.load_default_certs()
+        return context
+    if "PRIVATE KEY" in ca_certificate:
+        raise _invalid_certificate(
+            "holds a private key, which must stay secret; give only the certificate"
+        )
+    try:
+        # Bundles carry comments in any language, and `cadata` must be ASCII.
+        context.load_verify_locations(cadata=ca_certificate.encode("ascii", "ignore").decode())
+    except (ssl.SSLError, ValueError):
+        raise _invalid_certificate(
+            "is not PEM; it starts with -----BEGIN CERTIFICATE-----"
+        ) from None
+    return context
+
+
+def _invalid_certificate(fault: str) -> InvalidInputError:
+    return InvalidInputError("invalid_certificate", f"the CA certificate {fault}")

@@ -4,8 +4,9 @@ import re
 import ssl
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from io import BytesIO
 from typing import Final
 from urllib.parse import quote, urlencode, urlsplit
@@ -17,7 +18,7 @@ from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.units import MIB
 from tonnage.sources.http.addresses import BaseUrl, Resolver, checked_addresses, system_resolver
 from tonnage.sources.http.auth import Authorizer
-from tonnage.sources.http.connection import HttpOutage, HttpRefusal, Limits, Method
+from tonnage.sources.http.connection import Connection, HttpOutage, HttpRefusal, Limits, Method
 from tonnage.sources.http.retry import retry_after_seconds, with_retries
 
 _GZIP: Final = zlib.MAX_WBITS | 16
@@ -36,10 +37,199 @@ _FORM: Final = {"Content-Type": "application/x-www-form-urlencoded"}
 _DROPPED: Final = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
 
 
-# PART: Reads a reply's body whole, within a size and a time.
+@contextmanager
+def open_connection(
+    url: BaseUrl,
+    tls: ssl.SSLContext | None,
+    authorize: Authorizer,
+    limits: Limits,
+    *,
+    allow_loopback: bool,
+    resolve: Resolver = system_resolver,
+    server_name: str | None = None,
+) -> Iterator[Connection]:
+    """`server_name` is the name on the certificate, where that is not the URL's."""
+    check = partial(checked_addresses, url.host, resolve, allow_loopback=allow_loopback)
+    with closing(_PinnedTransport(check, tls, server_name or url.host.rstrip("."))) as transport:
+        yield _HttpConnection(url, transport, authorize, limits)
 
 
-def read_body(response: httpx.Response, server: str, most_bytes: int, deadline: float) -> bytes:
+class _HttpConnection:
+    def __init__(
+        self, url: BaseUrl, transport: httpx.BaseTransport, authorize: Authorizer, limits: Limits
+    ) -> None:
+        self._url = url
+        self._transport = transport
+        self._authorize = authorize
+        self._limits = limits
+        self._closes_at = time.monotonic() + limits.total_seconds
+
+    def request(self, method: Method, path: str, params: Mapping[str, str]) -> bytes:
+        # SigV4 signs a space as %20, never as +.
+        form = urlencode(params, quote_via=quote)
+        url = f"{self._url}{path}?{form}" if form and method == "GET" else f"{self._url}{path}"
+        body = form.encode() if method == "POST" else b""
+        return with_retries(
+            lambda: self._attempt(method, url, body),
+            self._limits.pause_seconds,
+            lambda: min(self._limits.longest_pause_seconds, self._seconds_left()),
+        )
+
+    def _attempt(self, method: Method, url: str, body: bytes) -> bytes:
+        secret = self._authorize(method, url, body)
+
+        def send() -> tuple[httpx.Response, float]:
+            seconds = self._seconds_for_a_reply()
+            deadline = time.monotonic() + seconds
+            request = self._request(method, url, body, secret, seconds)
+            return self._transport.handle_request(request), deadline
+
+        try:
+            try:
+                response, deadline = send()
+            except _DROPPED:
+                # A server may close an idle connection just as it is reused. Every request reads.
+                response, deadline = send()
+            with closing(response):
+                content = _read_body(response, str(self._url), self._limits.reply_bytes, deadline)
+        except httpx.TransportError as error:
+            was_cut_short = self._seconds_left() < self._limits.reply_seconds
+            if isinstance(error, httpx.ReadTimeout) and was_cut_short:
+                self._closes_at = time.monotonic()
+                raise self._too_slow() from None
+            # Not chained: httpx's errors can quote headers.
+            raise self._failure(error) from None
+        if not response.is_success:
+            content = _without_secrets(content, secret.values())
+        _check_reply(str(self._url), response, content, had_credentials=bool(secret))
+        return content
+
+    def _request(
+        self, method: Method, url: str, body: bytes, secret: Mapping[str, str], seconds: float
+    ) -> httpx.Request:
+        headers = httpx.Headers(_HEADERS | _FORM if method == "POST" else _HEADERS)
+        headers.update(secret)
+        timeout = httpx.Timeout(seconds, connect=self._limits.connect_seconds)
+        try:
+            return httpx.Request(
+                method,
+                url,
+                headers=headers,
+                content=body,
+                extensions={"timeout": timeout.as_dict()},
+            )
+        except httpx.InvalidURL as error:
+            raise SourceError("invalid_url", f"{self._url} cannot be asked: {error}") from None
+
+    def _seconds_left(self) -> float:
+        return self._closes_at - time.monotonic()
+
+    def _seconds_for_a_reply(self) -> float:
+        """httpx times each read, so a reply that stalls at the last moment takes twice this."""
+        if (seconds := min(self._limits.reply_seconds, self._seconds_left() / 2)) <= 0:
+            raise self._too_slow()
+        return seconds
+
+    def _failure(self, error: httpx.TransportError) -> SourceError:
+        if isinstance(error, httpx.TimeoutException):
+            if isinstance(error, httpx.ConnectTimeout):
+                return self._unreachable(f"no answer in {self._limits.connect_seconds:g} s")
+            return SourceError(
+                "source_timeout",
+                f"{self._url} timed out after {self._limits.reply_seconds:g} s; try a shorter "
+                "window, or give the server more resources",
+            )
+        if cause := _tls_failure(error):
+            return SourceError("source_tls", f"TLS with {self._url} failed: {_tls_advice(cause)}")
+        if isinstance(error, httpx.ConnectError):
+            return self._unreachable(str(error).rpartition("] ")[2])
+        return self._unreachable("it closed the connection without an HTTP reply")
+
+    def _too_slow(self) -> TransientError:
+        """The next worker goes on from the last stored part, with all of its own time."""
+        return TransientError(
+            "source_too_slow",
+            f"{self._url} timed out: one part of the read took more than the "
+            f"{self._limits.total_seconds:g} s that a worker has; try a shorter window, give the "
+            "server more resources, or use `tonnage collect`, which has no such limit",
+        )
+
+    def _unreachable(self, cause: str) -> SourceError:
+        return SourceError(
+            "source_unreachable",
+            f"{self._url} could not be reached ({cause}); check the scheme and the port, and that "
+            "the network lets Tonnage in",
+        )
+
+
+def _tls_advice(error: ssl.SSLError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"its certificate was not accepted ({error.verify_message.rstrip('.')}); use the name "
+            "on the certificate, and give the CA certificate if the authority is your own"
+        )
+    reason = (getattr(error, "reason", None) or "no handshake").lower().replace("_", " ")
+    return f"{reason}; check whether it speaks plain http://, or wants a client certificate"
+
+
+class _PinnedTransport(httpx.BaseTransport):
+    """Dials the checked address itself, so that a name cannot answer differently a second time.
+
+    The Host header and the certificate's check keep the name. Below httpx's client there are no
+    redirects, cookies or proxies from the environment, any of which would go round the guard.
+    """
+
+    def __init__(
+        self, look_up: Callable[[], list[str]], tls: ssl.SSLContext | None, server_name: str
+    ) -> None:
+        self._look_up = look_up
+        self._server_name = server_name
+        self._pinned: str | None = None
+        # Plain HTTP never uses the context, and an empty one saves loading the authorities.
+        self._pool = httpx.HTTPTransport(verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        if pinned := self._pinned:
+            try:
+                return self._send(request, pinned)
+            except (httpx.ConnectError, httpx.ConnectTimeout):
+                # A load balancer's addresses change during a long read.
+                self._pinned = None
+        *others, last = self._look_up()
+        for address in others:
+            try:
+                return self._send(request, address)
+            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+                if _tls_failure(error):
+                    raise
+        return self._send(request, last)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _send(self, request: httpx.Request, address: str) -> httpx.Response:
+        pinned = httpx.Request(
+            request.method,
+            request.url.copy_with(host=address),
+            headers=request.headers,
+            stream=request.stream,
+            extensions={**request.extensions, "sni_hostname": self._server_name},
+        )
+        response = self._pool.handle_request(pinned)
+        self._pinned = address
+        return response
+
+
+def _tls_failure(error: BaseException) -> ssl.SSLError | None:
+    """The TLS error that httpx has wrapped, if there is one."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, ssl.SSLError):
+        cause = cause.__cause__ or cause.__context__
+    return cause
+
+
+def _read_body(response: httpx.Response, server: str, most_bytes: int, deadline: float) -> bytes:
+    """The whole body, within a size and a time."""
     body = BytesIO()
     pieces = _until(deadline, response.iter_raw())
     if response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
@@ -86,17 +276,15 @@ def _inflated(pieces: Iterable[bytes]) -> Iterator[bytes]:
         raise EOFError
 
 
-# PART: What a reply's status means, and what to tell the user about it.
-
-
 class _Complaint(msgspec.Struct):
     error: str | None = None
     message: str | None = None
 
 
-def check_reply(
+def _check_reply(
     server: str, response: httpx.Response, body: bytes, *, had_credentials: bool
 ) -> None:
+    """Raise what the reply's status means, in words that tell the user what to do."""
     status = response.status_code
     if response.is_success:
         if _MARKUP.match(body):
@@ -131,7 +319,7 @@ def check_reply(
         raise HttpRefusal(status, body, f"{server} answered HTTP {status}{_excerpt(body)}{advice}")
 
 
-def without_secrets(body: bytes, header_values: Iterable[str]) -> bytes:
+def _without_secrets(body: bytes, header_values: Iterable[str]) -> bytes:
     """Servers quote the request in their errors, and errors are shown and stored."""
     secrets = {part for value in header_values for part in (value, value.rpartition(" ")[2])}
     for secret in sorted(secrets, key=len, reverse=True):
@@ -181,193 +369,3 @@ def _excerpt(body: bytes) -> str:
         text = complaint.error or complaint.message or text
     printable = "".join(filter(str.isprintable, " ".join(text.split())[:_EXCERPT_CHARACTERS]))
     return f": {printable}" if printable else ""
-
-
-# PART: Sends requests only to an address that the guard has passed.
-
-
-class PinnedTransport(httpx.BaseTransport):
-    """Dials the checked address itself, so that a name cannot answer differently a second time.
-
-    The Host header and the certificate's check keep the name. Below httpx's client there are no
-    redirects, cookies or proxies from the environment, any of which would go round the guard.
-    """
-
-    def __init__(
-        self,
-        url: BaseUrl,
-        tls: ssl.SSLContext | None,
-        *,
-        allow_loopback: bool,
-        resolve: Resolver = system_resolver,
-        server_name: str | None = None,
-    ) -> None:
-        self._host = url.host
-        self._server_name = server_name or url.host.rstrip(".")
-        self._allow_loopback = allow_loopback
-        self._resolve = resolve
-        self._pinned: str | None = None
-        # Plain HTTP never uses the context, and an empty one saves loading the authorities.
-        self._pool = httpx.HTTPTransport(verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        if pinned := self._pinned:
-            try:
-                return self._send(request, pinned)
-            except (httpx.ConnectError, httpx.ConnectTimeout):
-                # A load balancer's addresses change during a long read.
-                self._pinned = None
-        *others, last = checked_addresses(
-            self._host, self._resolve, allow_loopback=self._allow_loopback
-        )
-        for address in others:
-            try:
-                return self._send(request, address)
-            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                if tls_failure(error):
-                    raise
-        return self._send(request, last)
-
-    def close(self) -> None:
-        self._pool.close()
-
-    def _send(self, request: httpx.Request, address: str) -> httpx.Response:
-        pinned = httpx.Request(
-            request.method,
-            request.url.copy_with(host=address),
-            headers=request.headers,
-            stream=request.stream,
-            extensions={**request.extensions, "sni_hostname": self._server_name},
-        )
-        response = self._pool.handle_request(pinned)
-        self._pinned = address
-        return response
-
-
-def tls_failure(error: BaseException) -> ssl.SSLError | None:
-    """The TLS error that httpx has wrapped, if there is one."""
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, ssl.SSLError):
-        cause = cause.__cause__ or cause.__context__
-    return cause
-
-
-# PART: One request, from its headers to its retries.
-
-
-class HttpConnection:
-    def __init__(
-        self, url: BaseUrl, transport: httpx.BaseTransport, authorize: Authorizer, limits: Limits
-    ) -> None:
-        self._url = url
-        self._transport = transport
-        self._authorize = authorize
-        self._limits = limits
-        self._closes_at = time.monotonic() + limits.total_seconds
-
-    def request(self, method: Method, path: str, params: Mapping[str, str]) -> bytes:
-        # SigV4 signs a space as %20, never as +.
-        form = urlencode(params, quote_via=quote)
-        url = f"{self._url}{path}?{form}" if form and method == "GET" else f"{self._url}{path}"
-        body = form.encode() if method == "POST" else b""
-        return with_retries(
-            lambda: self._attempt(method, url, body),
-            self._limits.pause_seconds,
-            lambda: min(self._limits.longest_pause_seconds, self._seconds_left()),
-        )
-
-    def _attempt(self, method: Method, url: str, body: bytes) -> bytes:
-        secret = self._authorize(method, url, body)
-
-        def send() -> tuple[httpx.Response, float]:
-            seconds = self._seconds_for_a_reply()
-            deadline = time.monotonic() + seconds
-            request = self._request(method, url, body, secret, seconds)
-            return self._transport.handle_request(request), deadline
-
-        try:
-            try:
-                response, deadline = send()
-            except _DROPPED:
-                # A server may close an idle connection just as it is reused. Every request reads.
-                response, deadline = send()
-            with closing(response):
-                content = read_body(response, str(self._url), self._limits.reply_bytes, deadline)
-        except httpx.TransportError as error:
-            was_cut_short = self._seconds_left() < self._limits.reply_seconds
-            if isinstance(error, httpx.ReadTimeout) and was_cut_short:
-                self._closes_at = time.monotonic()
-                raise self._too_slow() from None
-            # Not chained: httpx's errors can quote headers.
-            raise self._failure(error) from None
-        if not response.is_success:
-            content = without_secrets(content, secret.values())
-        check_reply(str(self._url), response, content, had_credentials=bool(secret))
-        return content
-
-    def _request(
-        self, method: Method, url: str, body: bytes, secret: Mapping[str, str], seconds: float
-    ) -> httpx.Request:
-        headers = httpx.Headers(_HEADERS | _FORM if method == "POST" else _HEADERS)
-        headers.update(secret)
-        timeout = httpx.Timeout(seconds, connect=self._limits.connect_seconds)
-        try:
-            return httpx.Request(
-                method,
-                url,
-                headers=headers,
-                content=body,
-                extensions={"timeout": timeout.as_dict()},
-            )
-        except httpx.InvalidURL as error:
-            raise SourceError("invalid_url", f"{self._url} cannot be asked: {error}") from None
-
-    def _seconds_left(self) -> float:
-        return self._closes_at - time.monotonic()
-
-    def _seconds_for_a_reply(self) -> float:
-        """httpx times each read, so a reply that stalls at the last moment takes twice this."""
-        if (seconds := min(self._limits.reply_seconds, self._seconds_left() / 2)) <= 0:
-            raise self._too_slow()
-        return seconds
-
-    def _failure(self, error: httpx.TransportError) -> SourceError:
-        if isinstance(error, httpx.TimeoutException):
-            if isinstance(error, httpx.ConnectTimeout):
-                return self._unreachable(f"no answer in {self._limits.connect_seconds:g} s")
-            return SourceError(
-                "source_timeout",
-                f"{self._url} timed out after {self._limits.reply_seconds:g} s; try a shorter "
-                "window, or give the server more resources",
-            )
-        if cause := tls_failure(error):
-            return SourceError("source_tls", f"TLS with {self._url} failed: {_tls_advice(cause)}")
-        if isinstance(error, httpx.ConnectError):
-            return self._unreachable(str(error).rpartition("] ")[2])
-        return self._unreachable("it closed the connection without an HTTP reply")
-
-    def _too_slow(self) -> TransientError:
-        """The next worker goes on from the last stored part, with all of its own time."""
-        return TransientError(
-            "source_too_slow",
-            f"{self._url} timed out: one part of the read took more than the "
-            f"{self._limits.total_seconds:g} s that a worker has; try a shorter window, give the "
-            "server more resources, or use `tonnage collect`, which has no such limit",
-        )
-
-    def _unreachable(self, cause: str) -> SourceError:
-        return SourceError(
-            "source_unreachable",
-            f"{self._url} could not be reached ({cause}); check the scheme and the port, and that "
-            "the network lets Tonnage in",
-        )
-
-
-def _tls_advice(error: ssl.SSLError) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return (
-            f"its certificate was not accepted ({error.verify_message.rstrip('.')}); use the name "
-            "on the certificate, and give the CA certificate if the authority is your own"
-        )
-    reason = (getattr(error, "reason", None) or "no handshake").lower().replace("_", " ")
-    return f"{reason}; check whether it speaks plain http://, or wants a client certificate"

@@ -1,7 +1,7 @@
 """What a reader needs of a connection, and opening one."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from math import inf
 from pathlib import Path
 from typing import Literal, Protocol
@@ -21,9 +21,6 @@ from tonnage.sources.http.auth import (
 )
 
 Method = Literal["GET", "POST"]
-
-
-# PART: What a reader needs of a connection.
 
 
 class Connection(Protocol):
@@ -65,9 +62,6 @@ class Limits(Struct, frozen=True, kw_only=True):
     longest_pause_seconds: float = 10.0
 
 
-# PART: Opens a connection to a source.
-
-
 @contextmanager
 def connect(
     source: Source,
@@ -80,13 +74,14 @@ def connect(
     resolve: Resolver = system_resolver,
 ) -> Iterator[Connection]:
     """Nothing is dialled until the first request. `token_file` is read again for each one."""
-    from tonnage.sources.http.client import HttpConnection, PinnedTransport
+    from tonnage.sources.http.client import open_connection
 
     check_source(source, credentials, allow_loopback=allow_loopback)
     check_one_kind(source, credentials, token_file=token_file is not None)
     url = source_url(source)
     tls = tls_context(source.ca_certificate) if url.scheme == "https" else None
     authorize = source_authorizer(source, credentials, token_file, identity or CloudIdentity())
-    transport = PinnedTransport(url, tls, allow_loopback=allow_loopback, resolve=resolve)
-    with closing(transport):
-        yield HttpConnection(url, transport, authorize, limits)
+    with open_connection(
+        url, tls, authorize, limits, allow_loopback=allow_loopback, resolve=resolve
+    ) as connection:
+        yield connection

@@ -11,8 +11,7 @@ from msgspec import field
 
 from tonnage.model.inventory import Node
 from tonnage.model.notices import listed
-from tonnage.sources.kubernetes.client import BestEffortReader
-from tonnage.sources.kubernetes.config import KubeForbiddenError
+from tonnage.sources.kubernetes.client import BestEffortReader, KubeForbiddenError
 from tonnage.sources.kubernetes.objects import Object, Part
 
 AUTOSCALER_STATUS: Final = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"

@@ -3,11 +3,11 @@
 import builtins
 import ssl
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Final, Generic, Literal, TypeVar
-from urllib.parse import quote
+from typing import Final, Generic, Literal, NamedTuple, TypeVar
+from urllib.parse import quote, unquote
 
 import msgspec
 from msgspec import Struct, field
@@ -18,10 +18,7 @@ from tonnage.sources.http.addresses import check_host, is_loopback, parse_url
 from tonnage.sources.http.auth import bearer, tls_context
 from tonnage.sources.http.connection import Connection, HttpRefusal, Limits, Method
 from tonnage.sources.kubernetes.config import (
-    KubeApiMissingError,
     KubeConfig,
-    KubeForbiddenError,
-    Target,
     invalid_config,
 )
 
@@ -34,6 +31,65 @@ _WORKLOADS: Final = {
 # What kubectl asks for: about 5 MB of pods.
 _PAGE_ITEMS: Final = 500
 _MOST_STARTS: Final = 3
+
+
+class _Target(NamedTuple):
+    """What a path asks for, in the words of an RBAC rule."""
+
+    group: str
+    version: str
+    # With its subresource, as in `services/proxy`. Empty for a path that only describes the API.
+    resource: str
+    namespace: str | None
+    name: str | None
+
+    @classmethod
+    def of(cls, path: str) -> "_Target":
+        root, *parts = [unquote(part) for part in path.strip("/").split("/")]
+        group = parts.pop(0) if root == "apis" and parts else ""
+        version = parts.pop(0) if parts else ""
+        namespace = None
+        if len(parts) > 2 and parts[0] == "namespaces":
+            namespace, parts = parts[1], parts[2:]
+        name = parts[1] if len(parts) > 1 else None
+        return cls(group, version, "/".join(parts[0:3:2]), namespace, name)
+
+    @property
+    def qualified(self) -> str:
+        """As kubectl writes it: `deployments.apps`."""
+        return ".".join(filter(None, [self.resource, self.group]))
+
+
+class KubeForbiddenError(SourceError):
+    """RBAC does not let this identity read `resource`."""
+
+    def __init__(self, path: str) -> None:
+        target = _Target.of(path)
+        self.resource = target.qualified if target.resource else path
+        verb = "list" if target.resource and target.name is None else "get"
+        rule = f'nonResourceURLs: ["{path}"]'
+        if target.resource:
+            rule = f'apiGroups: ["{target.group}"], resources: ["{target.resource}"]'
+        if target.resource == "services/proxy":
+            rule += f', resourceNames: ["{target.name}"]'
+        place = f" in the namespace {target.namespace}" if target.namespace else ""
+        super().__init__(
+            "kube_forbidden",
+            f"Kubernetes does not let this identity {verb} {self.resource}{place}; "
+            f'bind it to a role with the rule {{{rule}, verbs: ["{verb}"]}}',
+        )
+
+
+class KubeApiMissingError(SourceError):
+    """The cluster does not serve `resource`: it is too old, or lacks that add-on."""
+
+    def __init__(self, resource: str, api_version: str) -> None:
+        self.resource = resource
+        super().__init__(
+            "kube_api_missing",
+            f"the cluster does not serve {resource} in {api_version}; "
+            "`kubectl api-resources` lists what it has",
+        )
 
 
 class _Resource(Struct):
@@ -95,7 +151,7 @@ class KubeClient:
                 return self._pages(path, kind, {"limit": str(_PAGE_ITEMS), **(params or {})})
             except HttpRefusal as refusal:
                 if refusal.status == 404:
-                    target = Target.of(path)
+                    target = _Target.of(path)
                     api_version = f"{target.group}/{target.version}".lstrip("/")
                     raise KubeApiMissingError(target.qualified, api_version) from None
                 # 410 offers to go on from a later moment, which would miss or repeat objects.
@@ -103,7 +159,7 @@ class KubeClient:
                     raise
         raise TransientError(
             "kube_list_expired",
-            f"the list of {Target.of(path).qualified} expired {_MOST_STARTS} times before its "
+            f"the list of {_Target.of(path).qualified} expired {_MOST_STARTS} times before its "
             "last page; try again when the API server is less busy",
         )
 
@@ -223,7 +279,7 @@ def open_kube(
     allow_loopback: bool,
     limits: Limits = Limits(),  # noqa: B008
 ) -> Iterator[KubeClient]:
-    from tonnage.sources.http.client import HttpConnection, PinnedTransport
+    from tonnage.sources.http.client import open_connection
 
     url = parse_url(config.server)
     check_host(url.host, allow_loopback=allow_loopback)
@@ -235,11 +291,15 @@ def open_kube(
         return bearer(token) if token else {}
 
     tls = _tls(config) if url.scheme == "https" else None
-    transport = PinnedTransport(
-        url, tls, allow_loopback=allow_loopback, server_name=config.tls_server_name
-    )
-    with closing(transport):
-        yield KubeClient(HttpConnection(url, transport, authorize, limits))
+    with open_connection(
+        url,
+        tls,
+        authorize,
+        limits,
+        allow_loopback=allow_loopback,
+        server_name=config.tls_server_name,
+    ) as connection:
+        yield KubeClient(connection)
 
 
 def _tls(config: KubeConfig) -> ssl.SSLContext:
@@ -272,7 +332,7 @@ class _ServiceProxy:
             return self._get(self._root + path, params)
         except HttpRefusal as refusal:
             if refusal.status == 404 and _is_from_kubernetes(refusal.body):
-                target = Target.of(self._root)
+                target = _Target.of(self._root)
                 raise SourceError(
                     "service_not_found",
                     f"the namespace {target.namespace} has no Service {target.name} with pods "

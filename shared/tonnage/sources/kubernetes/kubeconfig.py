@@ -4,12 +4,12 @@ import os
 import subprocess
 import time
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final
 
 import msgspec
 from msgspec import Struct, field
@@ -28,26 +28,194 @@ from tonnage.sources.kubernetes.config import (
 _LONGEST_RUN_SECONDS: Final = 180
 # A token must not expire on its way to the server.
 _RENEW_EARLY_SECONDS: Final = 10
-Entry = TypeVar("Entry")
 _PLUGIN_EXTENSION: Final = "client.authentication.k8s.io/exec"
 _MOST_LISTED: Final = 20
 
 
-# PART: Runs a kubeconfig's credential plugin, such as `aws eks get-token`.
-
-
-class Variable(Struct):
+class _Variable(Struct):
     name: str
     value: str
 
 
-class Exec(Struct, rename="camel"):
+class _Exec(Struct, rename="camel"):
     command: str
     api_version: str = "client.authentication.k8s.io/v1beta1"
     args: list[str] | None = None
-    env: list[Variable] | None = None
+    env: list[_Variable] | None = None
     install_hint: str | None = None
     provide_cluster_info: bool | None = None
+
+
+class _Extension(Struct):
+    name: str
+    extension: Any = None
+
+
+class _Cluster(Struct, rename="kebab"):
+    server: str = ""
+    certificate_authority: str | None = None
+    certificate_authority_data: str | None = None
+    tls_server_name: str | None = None
+    insecure_skip_tls_verify: bool | None = None
+    proxy_url: str | None = None
+    extensions: list[_Extension] | None = None
+
+
+class _User(Struct, rename="kebab"):
+    token: str | None = None
+    token_file: str | None = field(default=None, name="tokenFile")
+    client_certificate: str | None = None
+    client_certificate_data: str | None = None
+    client_key: str | None = None
+    client_key_data: str | None = None
+    plugin: _Exec | None = field(default=None, name="exec")
+    auth_provider: Any = None
+    username: str | None = None
+    impersonate: str | None = field(default=None, name="as")
+
+
+class _Context(Struct):
+    cluster: str = ""
+    user: str = ""
+
+
+class _Named(Struct):
+    name: str
+    cluster: _Cluster | None = None
+    user: _User | None = None
+    context: _Context | None = None
+
+
+class _File(Struct, rename="kebab"):
+    current_context: str | None = None
+    clusters: list[_Named] | None = None
+    users: list[_Named] | None = None
+    contexts: list[_Named] | None = None
+
+
+def from_kubeconfig(path: Path | None = None, context: str | None = None) -> KubeConfig:
+    """Without `path`, the files in KUBECONFIG or else ~/.kube/config.
+
+    A kubeconfig can name a program to run: never pass one that came from someone else.
+    """
+    files = [(_read(one), one.absolute().parent) for one in ([path] if path else _default_paths())]
+    current = next((file.current_context for file, _ in files if file.current_context), None)
+    chosen = _find("context", context or current, files)[0].context or _Context()
+    named, cluster_folder = _find("cluster", chosen.cluster, files)
+    cluster = named.cluster or _Cluster()
+    named, folder = _find("user", chosen.user, files) if chosen.user else (_Named(""), Path())
+    user = named.user or _User()
+    _refuse_unsupported(cluster, user)
+    ca = _pem(
+        cluster.certificate_authority_data,
+        cluster.certificate_authority,
+        cluster_folder,
+        "certificate-authority",
+    )
+    token, certificate = _token(user, folder), _certificate(user, folder)
+    if user.plugin and not (token or certificate):
+        plugin = _CredentialPlugin(user.plugin, folder, _cluster_info(cluster, ca))
+        token, certificate = plugin.token, plugin.client_certificate
+    return KubeConfig(
+        server=cluster.server,
+        ca_certificate=ca,
+        tls_server_name=cluster.tls_server_name or None,
+        token=token,
+        client_certificate=certificate,
+    )
+
+
+def _default_paths() -> list[Path]:
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    wanted = listed or [Path.home() / ".kube" / "config"]
+    if found := [path for path in wanted if path.exists()]:
+        return found
+    raise invalid_config(
+        f"there is no kubeconfig at {' or '.join(map(str, wanted))}; set KUBECONFIG, or name one"
+    )
+
+
+def _read(path: Path) -> _File:
+    import yaml
+
+    text = read_file(path, "the kubeconfig")
+    try:
+        return msgspec.convert(yaml.safe_load(text) or {}, _File)
+    except msgspec.ValidationError as error:
+        raise invalid_config(f"{path} is not a kubeconfig: {error}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        # Only the line's number: YAML's own message quotes the line, which may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        raise invalid_config(f"the kubeconfig {path} is not valid YAML{line}") from None
+
+
+def _find(kind: str, name: str | None, files: Sequence[tuple[_File, Path]]) -> tuple[_Named, Path]:
+    """The first entry of that name, and its file's folder, where its relative paths start."""
+    entries: dict[str, tuple[_Named, Path]] = {}
+    for file, folder in files:
+        for named in getattr(file, f"{kind}s") or ():
+            entries.setdefault(named.name, (named, folder))
+    if name and name in entries:
+        return entries[name]
+    fault = f'has no {kind} "{name}"' if name else f"chooses no {kind}"
+    names = ", ".join(sorted(entries)[:_MOST_LISTED])
+    raise invalid_config(
+        f"the kubeconfig {fault}; " + (f"name one of {names}" if names else "add one")
+    )
+
+
+def _refuse_unsupported(cluster: _Cluster, user: _User) -> None:
+    """Ignoring any of these would connect in another way, or as another user, than was meant."""
+    settings = (
+        (
+            "insecure-skip-tls-verify",
+            cluster.insecure_skip_tls_verify,
+            "give certificate-authority",
+        ),
+        ("proxy-url", cluster.proxy_url, "run `kubectl proxy` and use its URL"),
+        ("auth-provider", user.auth_provider, "use the provider's exec plugin"),
+        ("username", user.username, "use a token or a client certificate"),
+        ("as", user.impersonate, "use that user's own token"),
+    )
+    for name, value, fix in settings:
+        if value:
+            raise invalid_config(f'the kubeconfig\'s "{name}" is not supported; {fix}')
+
+
+def _pem(data: str | None, file: str | None, folder: Path, setting: str) -> str | None:
+    if data:
+        return decode_pem(data, f"the kubeconfig's {setting}-data")
+    return read_file(folder / file, f"the kubeconfig's {setting}") if file else None
+
+
+def _token(user: _User, folder: Path) -> Callable[[], str | None] | None:
+    if user.token_file:
+        return partial(read_token, folder / user.token_file)
+    return (lambda: user.token) if user.token else None
+
+
+def _certificate(user: _User, folder: Path) -> Callable[[], ClientCertificate | None] | None:
+    certificate = _pem(
+        user.client_certificate_data, user.client_certificate, folder, "client-certificate"
+    )
+    key = _pem(user.client_key_data, user.client_key, folder, "client-key")
+    if certificate and key:
+        return lambda: ClientCertificate(certificate, key)
+    if certificate or key:
+        raise invalid_config("the kubeconfig has only one of client-certificate and client-key")
+    return None
+
+
+def _cluster_info(cluster: _Cluster, ca: str | None) -> dict[str, object]:
+    extensions = {one.name: one.extension for one in cluster.extensions or ()}
+    info = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "certificate-authority-data": ca and b64encode(ca.encode()).decode(),
+        "config": extensions.get(_PLUGIN_EXTENSION),
+    }
+    return {name: value for name, value in info.items() if value}
 
 
 class _Status(Struct, rename="camel"):
@@ -65,10 +233,10 @@ class _ExecCredential(Struct):
     status: _Status
 
 
-class Plugin:
-    """Runs on first use, and again when what it gave expires."""
+class _CredentialPlugin:
+    """Such as `aws eks get-token`. It runs on first use, and again when what it gave expires."""
 
-    def __init__(self, settings: Exec, folder: Path, cluster: Mapping[str, object]) -> None:
+    def __init__(self, settings: _Exec, folder: Path, cluster: Mapping[str, object]) -> None:
         self._settings = settings
         self._cluster = cluster
         is_path = os.sep in settings.command or "/" in settings.command
@@ -131,204 +299,3 @@ class Plugin:
         return SourceError(
             "credential_plugin_failed", f"the kubeconfig's plugin {self._command} {fault}"
         )
-
-
-# PART: Finds, reads and merges kubeconfig files as kubectl does.
-
-
-class Extension(Struct):
-    name: str
-    extension: Any = None
-
-
-class Cluster(Struct, rename="kebab"):
-    server: str = ""
-    certificate_authority: str | None = None
-    certificate_authority_data: str | None = None
-    tls_server_name: str | None = None
-    insecure_skip_tls_verify: bool | None = None
-    proxy_url: str | None = None
-    extensions: list[Extension] | None = None
-
-
-class User(Struct, rename="kebab"):
-    token: str | None = None
-    token_file: str | None = field(default=None, name="tokenFile")
-    client_certificate: str | None = None
-    client_certificate_data: str | None = None
-    client_key: str | None = None
-    client_key_data: str | None = None
-    plugin: Exec | None = field(default=None, name="exec")
-    auth_provider: Any = None
-    username: str | None = None
-    impersonate: str | None = field(default=None, name="as")
-
-
-class Context(Struct):
-    cluster: str = ""
-    user: str = ""
-
-
-class _Named(Struct):
-    name: str
-    cluster: Cluster | None = None
-    user: User | None = None
-    context: Context | None = None
-
-
-class _File(Struct, rename="kebab"):
-    current_context: str | None = None
-    clusters: list[_Named] | None = None
-    users: list[_Named] | None = None
-    contexts: list[_Named] | None = None
-
-
-class Located(Struct, Generic[Entry]):
-    """An entry's relative paths start at its own file's folder."""
-
-    entry: Entry
-    folder: Path
-
-
-class Merged(Struct):
-    current_context: str | None = None
-    clusters: dict[str, Located[Cluster]] = {}
-    users: dict[str, Located[User]] = {}
-    contexts: dict[str, Context] = {}
-
-
-def load(path: Path | None) -> Merged:
-    """The first file to name something wins."""
-    merged = Merged()
-    for one in [path] if path else _default_paths():
-        file, folder = _read(one), one.absolute().parent
-        merged.current_context = merged.current_context or file.current_context
-        for named in file.clusters or ():
-            merged.clusters.setdefault(named.name, Located(named.cluster or Cluster(), folder))
-        for named in file.users or ():
-            merged.users.setdefault(named.name, Located(named.user or User(), folder))
-        for named in file.contexts or ():
-            merged.contexts.setdefault(named.name, named.context or Context())
-    return merged
-
-
-def _default_paths() -> list[Path]:
-    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
-    wanted = listed or [Path.home() / ".kube" / "config"]
-    if found := [path for path in wanted if path.exists()]:
-        return found
-    raise invalid_config(
-        f"there is no kubeconfig at {' or '.join(map(str, wanted))}; set KUBECONFIG, or name one"
-    )
-
-
-def _read(path: Path) -> _File:
-    import yaml
-
-    text = read_file(path, "the kubeconfig")
-    try:
-        return msgspec.convert(yaml.safe_load(text) or {}, _File)
-    except msgspec.ValidationError as error:
-        raise invalid_config(f"{path} is not a kubeconfig: {error}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        # Only the line's number: YAML's own message quotes the line, which may hold a token.
-        mark = getattr(error, "problem_mark", None)
-        line = f" at line {mark.line + 1}" if mark else ""
-        raise invalid_config(f"the kubeconfig {path} is not valid YAML{line}") from None
-
-
-# PART: One context of a kubeconfig.
-
-
-def from_kubeconfig(path: Path | None = None, context: str | None = None) -> KubeConfig:
-    """Without `path`, the files in KUBECONFIG or else ~/.kube/config.
-
-    A kubeconfig can name a program to run: never pass one that came from someone else.
-    """
-    merged = load(path)
-    chosen = _find("context", context or merged.current_context, merged.contexts)
-    located = _find("cluster", chosen.cluster, merged.clusters)
-    user = _find("user", chosen.user, merged.users) if chosen.user else Located(User(), Path())
-    cluster = located.entry
-    _refuse_unsupported(cluster, user.entry)
-    ca = _pem(
-        cluster.certificate_authority_data,
-        cluster.certificate_authority,
-        located.folder,
-        "certificate-authority",
-    )
-    token, certificate = _token(user), _certificate(user)
-    if user.entry.plugin and not (token or certificate):
-        plugin = Plugin(user.entry.plugin, user.folder, _cluster_info(cluster, ca))
-        token, certificate = plugin.token, plugin.client_certificate
-    return KubeConfig(
-        server=cluster.server,
-        ca_certificate=ca,
-        tls_server_name=cluster.tls_server_name or None,
-        token=token,
-        client_certificate=certificate,
-    )
-
-
-def _find(kind: str, name: str | None, entries: Mapping[str, Entry]) -> Entry:
-    if name and name in entries:
-        return entries[name]
-    fault = f'has no {kind} "{name}"' if name else f"chooses no {kind}"
-    names = ", ".join(sorted(entries)[:_MOST_LISTED])
-    raise invalid_config(
-        f"the kubeconfig {fault}; " + (f"name one of {names}" if names else "add one")
-    )
-
-
-def _refuse_unsupported(cluster: Cluster, user: User) -> None:
-    """Ignoring any of these would connect in another way, or as another user, than was meant."""
-    settings = (
-        (
-            "insecure-skip-tls-verify",
-            cluster.insecure_skip_tls_verify,
-            "give certificate-authority",
-        ),
-        ("proxy-url", cluster.proxy_url, "run `kubectl proxy` and use its URL"),
-        ("auth-provider", user.auth_provider, "use the provider's exec plugin"),
-        ("username", user.username, "use a token or a client certificate"),
-        ("as", user.impersonate, "use that user's own token"),
-    )
-    for name, value, fix in settings:
-        if value:
-            raise invalid_config(f'the kubeconfig\'s "{name}" is not supported; {fix}')
-
-
-def _pem(data: str | None, file: str | None, folder: Path, setting: str) -> str | None:
-    if data:
-        return decode_pem(data, f"the kubeconfig's {setting}-data")
-    return read_file(folder / file, f"the kubeconfig's {setting}") if file else None
-
-
-def _token(user: Located[User]) -> Callable[[], str | None] | None:
-    if user.entry.token_file:
-        return partial(read_token, user.folder / user.entry.token_file)
-    return (lambda: user.entry.token) if user.entry.token else None
-
-
-def _certificate(user: Located[User]) -> Callable[[], ClientCertificate | None] | None:
-    entry, folder = user.entry, user.folder
-    certificate = _pem(
-        entry.client_certificate_data, entry.client_certificate, folder, "client-certificate"
-    )
-    key = _pem(entry.client_key_data, entry.client_key, folder, "client-key")
-    if certificate and key:
-        return lambda: ClientCertificate(certificate, key)
-    if certificate or key:
-        raise invalid_config("the kubeconfig has only one of client-certificate and client-key")
-    return None
-
-
-def _cluster_info(cluster: Cluster, ca: str | None) -> dict[str, object]:
-    extensions = {one.name: one.extension for one in cluster.extensions or ()}
-    info = {
-        "server": cluster.server,
-        "tls-server-name": cluster.tls_server_name,
-        "certificate-authority-data": ca and b64encode(ca.encode()).decode(),
-        "config": extensions.get(_PLUGIN_EXTENSION),
-    }
-    return {name: value for name, value in info.items() if value}

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
 from tonnage.model.errors import InvalidInputError
-from tonnage.sources.kubernetes.client import BestEffortReader
-from tonnage.sources.kubernetes.config import KubeApiMissingError, KubeForbiddenError
+from tonnage.sources.kubernetes.client import (
+    BestEffortReader,
+    KubeApiMissingError,
+    KubeForbiddenError,
+)
 from tonnage.sources.kubernetes.objects import Metadata, Object, PodObject, Reference
 
 # Real chains have four or five links. References can form a circle.

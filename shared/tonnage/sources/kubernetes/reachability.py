@@ -18,9 +18,6 @@ _POD_UNREACHABLE: Final = "error trying to reach service"
 _COLLECTOR: Final = "the collector would work: run `tonnage collect` in the cluster"
 
 
-# PART: Saying which of the three ways in would reach a source that could not be reached.
-
-
 class NetworkContext(NamedTuple):
     """Where Tonnage is looking from, and what it knows of the cluster."""
 
@@ -36,7 +33,7 @@ class ConnectionWithAdvice:
     def __init__(self, connection: Connection, source: Source, network: NetworkContext) -> None:
         self._connection = connection
         self._source = source
-        self._vantage = network
+        self._network = network
 
     def request(self, method: Method, path: str, params: Mapping[str, str]) -> bytes:
         try:
@@ -50,13 +47,13 @@ class ConnectionWithAdvice:
             )
             raise HttpOutage(error.status, message, error.retry_after_seconds) from error
         except SourceError as error:
-            source, network = self._source, self._vantage
+            source, network = self._source, self._network
             if error.code != "source_unreachable" or is_loopback(_host(source)):
                 raise
-            ways = (
+            routes = (
                 f"{_by_the_api(source, network)}; {_by_the_network(source, network)}; {_COLLECTOR}"
             )
-            raise SourceError(error.code, f"{error.message}. If it is private: {ways}") from error
+            raise SourceError(error.code, f"{error.message}. If it is private: {routes}") from error
 
 
 def _by_the_api(source: Source, network: NetworkContext) -> str:

@@ -1,15 +1,16 @@
-"""Sources with no address outside their cluster: finding them, and the ways to reach them."""
+"""Sources that are Services, reached through the Kubernetes API: naming and finding them."""
 
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import field
 
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.sources import Credentials, Source, SourceType
 from tonnage.model.units import parse_window
 from tonnage.sources.http.connection import Connection
+from tonnage.sources.kubernetes.objects import Object, Part
 
 if TYPE_CHECKING:
     from tonnage.sources.kubernetes.client import KubeClient
@@ -24,9 +25,6 @@ _NOT_SERVERS: Final = re.compile(
     r"exporter|alertmanager|pushgateway|adapter|operator|-state-metrics"
 )
 _MOST_OFFERS: Final = 20
-
-
-# PART: A source that is a Service, reached through the Kubernetes API.
 
 
 def source_at(kind: SourceType, text: str) -> Source:
@@ -79,26 +77,15 @@ def _invalid(message: str) -> InvalidInputError:
     return InvalidInputError("invalid_source", message)
 
 
-# PART: Recognising the Services that look like a source, by the names and labels that charts give.
-
-
-class _Metadata(Struct):
-    namespace: str
-    name: str
-    labels: dict[str, str] = {}
-
-
-class _Port(Struct):
+class _Port(Part):
     port: int
-    name: str = ""
 
 
-class _Spec(Struct):
-    ports: list[_Port] = []
+class _Spec(Part):
+    ports: list[_Port] = field(default_factory=list)
 
 
-class _Service(Struct):
-    metadata: _Metadata
+class _Service(Object):
     spec: _Spec = field(default_factory=_Spec)
 
 
@@ -123,7 +110,8 @@ _PRODUCTS: Final = (
 
 
 def find_sources(kube: "KubeClient") -> list[Source]:
-    """Needs `list` on services. Whether one answers is only known by asking it."""
+    """By the names and labels that charts give. Whether one answers is known only by asking it."""
+    # This needs `list` on services.
     services = kube.list("/api/v1/services", _Service)
     services.sort(key=lambda service: (service.metadata.namespace, service.metadata.name))
     offers: dict[tuple[str | None, str | None], Source] = {}

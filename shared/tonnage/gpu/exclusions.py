@@ -1,17 +1,14 @@
-"""Runs the checks on one node, and says which of its devices could not be judged."""
+"""Which of a node's cards could not be judged, why, and what would mend that."""
 
 from collections.abc import Iterator, Sequence
 from math import fsum
 from typing import Final, NamedTuple
 
-from tonnage.gpu.checks import idle_pod, measured_cards, stuck_pod, unused_node
-from tonnage.gpu.hardware import Holding, Host
+from tonnage.gpu.checks import NodeVerdicts, measured_cards
+from tonnage.gpu.hardware import ROUNDING
 from tonnage.gpu.signals import Period
-from tonnage.gpu.verdicts import UNUSED_FOR, Claim, Unwatched, Verdict
-from tonnage.model.gpu_facts import GpuFacts
+from tonnage.gpu.verdicts import UNUSED_FOR, Claim, Unwatched
 from tonnage.model.gpu_report import ExclusionReason
-
-_ROUNDING: Final = 1e-9
 
 
 class Cause(NamedTuple):
@@ -59,44 +56,14 @@ UNWATCHED: Final = Cause(
 )
 
 
-class Survey(NamedTuple):
-    """The verdict on each pod that holds GPUs, and under `None` on the node itself."""
-
-    host: Host
-    verdicts: dict[Holding | None, Verdict]
-
-    @property
-    def claims(self) -> list[Claim]:
-        return [verdict for verdict in self.verdicts.values() if isinstance(verdict, Claim)]
-
-
-def period_of(facts: GpuFacts) -> Period:
-    end = facts.at.timestamp()
-    return Period(end - facts.window_seconds, end)
-
-
-def survey(host: Host, period: Period) -> Survey:
-    verdicts: dict[Holding | None, Verdict] = {}
-    if host.is_starting:
-        return Survey(host, verdicts)
-    verdicts[None] = unused_node(host, period)
-    # When pods seem to hold more than there is, the cards are shared in some undeclared way.
-    if not (host.is_shared or _is_overbooked(host)):
-        for holding in host.holdings:
-            if not holding.pod.deleting:
-                stuck = stuck_pod(host, holding, period)
-                verdicts[holding] = stuck or idle_pod(host, holding, period)
-    return Survey(host, verdicts)
-
-
-def exclusions(found: Survey, shown: Sequence[Claim], period: Period) -> dict[Cause, float]:
+def exclusions(found: NodeVerdicts, shown: Sequence[Claim], period: Period) -> dict[Cause, float]:
     """Cards that were not judged, by cause. Those in a claim that is shown were judged."""
     host = found.host
     if any(claim.holding is None for claim in shown):
         return {}
     if host.is_starting:
         return {STARTING: host.cards}
-    if host.holdings and (host.is_shared or _is_overbooked(host)):
+    if host.holdings and host.pods_share_cards:
         return {SHARED: host.cards}
     if isinstance(found.verdicts[None], Unwatched):
         return {UNWATCHED: host.cards}
@@ -104,14 +71,14 @@ def exclusions(found: Survey, shown: Sequence[Claim], period: Period) -> dict[Ca
     room = host.cards - fsum(claim.gpus for claim in shown)
     for is_mig in (True, False):
         for cause, gpus in _in_class(found, shown, period, is_mig=is_mig):
-            if (gpus := min(gpus, room)) > _ROUNDING:
+            if (gpus := min(gpus, room)) > ROUNDING:
                 excluded[cause] = excluded.get(cause, 0.0) + gpus
                 room -= gpus
     return excluded
 
 
 def _in_class(
-    found: Survey, shown: Sequence[Claim], period: Period, *, is_mig: bool
+    found: NodeVerdicts, shown: Sequence[Claim], period: Period, *, is_mig: bool
 ) -> Iterator[tuple[Cause, float]]:
     host = found.host
     cards = host.mig_cards if is_mig else host.cards - host.mig_cards
@@ -130,7 +97,3 @@ def _in_class(
     yield NO_HOLDER, unseen - blind_left
     thin = [each for each in holdings if isinstance(found.verdicts.get(each), Unwatched)]
     yield UNWATCHED, fsum(each.gpus for each in thin)
-
-
-def _is_overbooked(host: Host) -> bool:
-    return fsum(holding.gpus for holding in host.holdings) > host.cards + _ROUNDING
