@@ -11,8 +11,8 @@ from typer.main import get_command
 
 import tonnage
 from tonnage.api.openapi import document
+from tonnage.cli.app import COMMANDS, app_with
 from tonnage.cli.discover import _shown
-from tonnage.cli.main import COMMANDS, app_with
 from tonnage.model.collected import Collected
 from tonnage.model.commitments import Simulation
 from tonnage.model.discovery import FoundCluster, ScanError

@@ -15,9 +15,9 @@ import httpx
 from msgspec import Raw, json
 
 from tests.support import prometheus
+from tonnage.cli.app import app_with
 from tonnage.cli.failures import FAILED
 from tonnage.cli.gpu.demo import RECORDED_AT, RECORDED_DAYS, RECORDING, Recording, replaying
-from tonnage.cli.main import app_with
 from tools.gpu_demo.story import Series, demo_objects, demo_series
 from tools.programs import find, need_of, remedy
 

@@ -32,9 +32,6 @@ _MAX_TEXT_BYTES: Final = 1_000_000
 PROBLEM_JSON: Final = "application/problem+json"
 
 
-# PART: What a route answers with, when it is not simply a JSON document.
-
-
 class Reply(Struct):
     status: int
     body: bytes = b""
@@ -65,9 +62,6 @@ def as_response(reply: Reply) -> Response[str | bytes]:
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **reply.headers}
     body = reply.body.decode() if as_text else reply.body
     return Response(reply.status, body=body, headers=headers)
-
-
-# PART: Errors as RFC 9457 problem documents.
 
 
 class BadRequestError(InvalidInputError):

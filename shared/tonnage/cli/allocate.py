@@ -7,10 +7,9 @@ from typer import Argument, Option
 
 from tonnage.cli import options
 from tonnage.cli.failures import tell, tell_rows
-from tonnage.cli.options import read_input
+from tonnage.cli.options import invalid, read_input
 from tonnage.cli.output import print_result
 from tonnage.cli.source_flags import DEFAULT_WINDOW, SourceFlags, WindowOption, read_live
-from tonnage.model.errors import InvalidInputError
 from tonnage.model.inventory import Inventory
 from tonnage.model.notices import counted
 
@@ -22,10 +21,7 @@ def allocate(
     ] = None,
     *,
     price: options.PriceOption = None,
-    method: options.MethodOption = "requests",
-    idle: options.IdleOption = "separate",
-    overhead: options.OverheadOption = "share",
-    system_namespace: options.SystemNamespaceOption = None,
+    split: options.PolicyFlags,
     skip_invalid: Annotated[
         bool, Option("--skip-invalid", help="Leave out rows with errors instead of failing.")
     ] = False,
@@ -41,15 +37,13 @@ def allocate(
     """
     from tonnage.allocation.document import build_result
 
-    policy = options.policy_from(method, idle, overhead, system_namespace)
     prices, moment = options.prices_from(price), options.time_from(at)
     if (file is not None) == source.given:
-        message = "give one of FILE, --prometheus URL and --opencost URL"
-        raise InvalidInputError("invalid_argument", message)
+        raise invalid("give one of FILE, --prometheus URL and --opencost URL")
     inventory = (
         read_live(source, moment, window) if file is None else _read_inventory(file, skip_invalid)
     )
-    result = build_result(inventory, at=moment, policy=policy, cluster_prices=prices)
+    result = build_result(inventory, at=moment, policy=split.policy(), cluster_prices=prices)
     title = Path(file).name if file and file != "-" else source.selector or "Cluster"
     print_result(result, output, title=title, top=top)
 

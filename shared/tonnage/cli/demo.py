@@ -7,6 +7,7 @@ from typer import Option
 
 from tonnage.cli import options
 from tonnage.cli.failures import tell
+from tonnage.cli.options import invalid
 from tonnage.cli.output import print_result, print_tables
 from tonnage.model.allocation import Policy
 from tonnage.model.errors import InvalidInputError
@@ -42,8 +43,7 @@ def demo(
     They belong to an imaginary shop, and go through the same code as your own files.
     """
     if serve and report:
-        message = "--serve writes no report; leave out --report, and get one from the API"
-        raise InvalidInputError("invalid_argument", message)
+        raise invalid("--serve writes no report; leave out --report, and get one from the API")
     if serve:
         from tonnage.cli.serve import serve_examples
 

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Final, Literal
+from typing import TYPE_CHECKING, Annotated, Final
 
 from msgspec.structs import replace
 from typer import Exit, Option
 
 from tonnage.cli import options
 from tonnage.cli.failures import FAILED
-from tonnage.cli.options import TeamsOption, rules_from
+from tonnage.cli.options import TeamsOption, invalid, rules_from
 from tonnage.cli.output import print_json, print_tables, progress_bar
 from tonnage.cli.source_flags import DEFAULT_WINDOW, KubeFlags, SourceFlags, WindowOption
 from tonnage.model.accelerators import ACCELERATORS
-from tonnage.model.errors import InvalidInputError, SourceError, TransientError
+from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.inventory import label_key
 from tonnage.model.notices import Check
 from tonnage.model.sources import Source
@@ -48,11 +48,65 @@ _GPU_NODES: Final = Query(
 )
 
 
-# PART: What `tonnage doctor` says of statements: how long days last, and the labels that teams
-# PART: need.
+def doctor(
+    *,
+    source: SourceFlags,
+    kube: KubeFlags,
+    gpu: Annotated[bool, Option("--gpu", help="Check only what a GPU scan needs.")] = False,
+    teams: TeamsOption = None,
+    window: WindowOption = DEFAULT_WINDOW,
+    at: options.AtOption = None,
+    output: options.TableOrJsonOption = "table",
+) -> None:
+    """Check a source, and name each missing prerequisite with its fix.
+
+    Exits 2 if a sync would fail or, with --gpu or a Kubernetes option, a GPU scan.
+    """
+    if gpu and source.prometheus is None and not kube.given:
+        raise invalid("with --gpu, give --prometheus URL, a Kubernetes option, or both")
+    rules = rules_from(teams)
+    if teams and (gpu or not source.given):
+        message = "--teams is checked against --prometheus URL or --opencost URL, without --gpu"
+        raise invalid(message)
+    moment = options.time_from(at)
+    with progress_bar() as report:
+        report("Checking", 0, None)
+        if gpu:
+            checks = _gpu_checks(kube, source, moment, asked=True)
+        elif kube.given and not source.given:
+            checks = _service_checks(kube, moment) + _gpu_checks(kube, source, moment, asked=True)
+        else:
+            checks = _source_checks(source, moment, window, rules)
+    ok = all(check.status != "failed" for check in checks)
+    if output == "json":
+        print_json({"ok": ok, "checks": checks})
+    else:
+        from tonnage.render.terminal.doctor import render_checks
+
+        print_tables(*render_checks(checks))
+    if not ok:
+        raise Exit(FAILED)
 
 
-def statement_checks(flags: SourceFlags, at: datetime, rules: Sequence[TeamRule]) -> list[Check]:
+def _source_checks(
+    source: SourceFlags, at: datetime, window: str, rules: Sequence[TeamRule]
+) -> list[Check]:
+    # For a Service, the Kubernetes options are the way to the source, and ask for nothing more.
+    has_kube_too = source.kube.given and source.source().url is not None
+    try:
+        with source.reader(at, window) as reader:
+            checks = reader.diagnose()
+    except (SourceError, TransientError) as error:
+        checks = [Check("connection", "failed", error.message)]
+    if any((check.name, check.status) == ("connection", "failed") for check in checks):
+        return checks + (_service_checks(source.kube, at) if has_kube_too else [])
+    if all(check.status != "failed" for check in checks):
+        checks += _statement_checks(source, at, rules)
+    return checks + _gpu_checks(source.kube, source, at, asked=has_kube_too)
+
+
+def _statement_checks(flags: SourceFlags, at: datetime, rules: Sequence[TeamRule]) -> list[Check]:
+    """How long the source keeps days, and whether it has the labels that teams need."""
     from tonnage.sources.readers import history_for, label_checks
 
     source = flags.source()
@@ -75,10 +129,7 @@ def _retention(days: float | None) -> Check:
     return Check(_HISTORY_CHECK, "ok", f"The source keeps {days:,g} days")
 
 
-# PART: Doctor's search for a way to a source that has no address here.
-
-
-def service_checks(flags: KubeFlags, at: datetime) -> list[Check]:
+def _service_checks(flags: KubeFlags, at: datetime) -> list[Check]:
     """Find the Services that look like sources, and ask each one through the API server."""
     try:
         with flags.client() as kube:
@@ -102,10 +153,7 @@ def _tried(kube: "KubeClient", offer: Source, at: datetime) -> Check:
     return Check(_PROXY_CHECK, "ok", f"this would work: --{offer.type} {offer.address}")
 
 
-# PART: The GPU scan's part of `tonnage doctor`.
-
-
-def gpu_checks(kube: KubeFlags, source: SourceFlags, at: datetime, *, asked: bool) -> list[Check]:
+def _gpu_checks(kube: KubeFlags, source: SourceFlags, at: datetime, *, asked: bool) -> list[Check]:
     """Unless `asked`, only for a cluster with GPU nodes, and never as a failure."""
     with ExitStack() as stack:
         api = stack.enter_context(kube.client()) if asked and kube.given else None
@@ -129,68 +177,3 @@ def _has_gpu_nodes(metrics: PrometheusClient, at: datetime) -> bool:
     except (SourceError, TransientError):
         # The other checks ask the same server, and report why it cannot be read.
         return False
-
-
-# PART: `tonnage doctor`.
-
-
-def doctor(
-    *,
-    source: SourceFlags,
-    kube: KubeFlags,
-    gpu: Annotated[bool, Option("--gpu", help="Check only what a GPU scan needs.")] = False,
-    teams: TeamsOption = None,
-    window: WindowOption = DEFAULT_WINDOW,
-    at: options.AtOption = None,
-    output: Annotated[
-        Literal["table", "json"], Option("--output", "-o", help="How to print the result.")
-    ] = "table",
-) -> None:
-    """Check a source, and name each missing prerequisite with its fix.
-
-    Exits 2 if a sync would fail or, with --gpu or a Kubernetes option, a GPU scan.
-    """
-
-    if gpu and source.prometheus is None and not kube.given:
-        message = "with --gpu, give --prometheus URL, a Kubernetes option, or both"
-        raise InvalidInputError("invalid_argument", message)
-    rules = rules_from(teams)
-    if teams and (gpu or not source.given):
-        message = "--teams is checked against --prometheus URL or --opencost URL, without --gpu"
-        raise InvalidInputError("invalid_argument", message)
-    moment = options.time_from(at)
-    with progress_bar() as report:
-        report("Checking", 0, None)
-        if gpu:
-            checks = gpu_checks(kube, source, moment, asked=True)
-        elif kube.given and not source.given:
-            checks = service_checks(kube, moment) + gpu_checks(kube, source, moment, asked=True)
-        else:
-            checks = _source_checks(source, moment, window, rules)
-    ok = all(check.status != "failed" for check in checks)
-    if output == "json":
-        print_json({"ok": ok, "checks": checks})
-    else:
-        from tonnage.render.terminal.doctor import render_checks
-
-        print_tables(*render_checks(checks))
-    if not ok:
-        raise Exit(FAILED)
-
-
-def _source_checks(
-    source: SourceFlags, at: datetime, window: str, rules: Sequence[TeamRule]
-) -> list[Check]:
-
-    # For a Service, the Kubernetes options are the way to the source, and ask for nothing more.
-    has_kube_too = source.kube.given and source.source().url is not None
-    try:
-        with source.reader(at, window) as reader:
-            checks = reader.diagnose()
-    except (SourceError, TransientError) as error:
-        checks = [Check("connection", "failed", error.message)]
-    if any((check.name, check.status) == ("connection", "failed") for check in checks):
-        return checks + (service_checks(source.kube, at) if has_kube_too else [])
-    if all(check.status != "failed" for check in checks):
-        checks += statement_checks(source, at, rules)
-    return checks + gpu_checks(source.kube, source, at, asked=has_kube_too)

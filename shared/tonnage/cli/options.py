@@ -1,14 +1,12 @@
 """Options and files that several commands take, and what their text means."""
 
-import inspect
-import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import is_dataclass
-from datetime import UTC, datetime
-from functools import wraps
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Final, Literal
 
 import msgspec
 from typer import Option
@@ -20,12 +18,12 @@ from tonnage.model.text import saved_text
 from tonnage.pricing.built_in import MAX_HOURLY_PRICE
 
 _MAX_TEXT_BYTES: Final = 2**20
-Format = Literal["table", "json", "csv"]
 ReportFormat = Literal["table", "json", "csv", "html"]
 DEFAULT_TOP: Final = 10
-_OUTPUT: Final = Option("--output", "-o", case_sensitive=False, help="How to print the result.")
-OutputOption = Annotated[Format, _OUTPUT]
-ReportOutputOption = Annotated[ReportFormat, _OUTPUT]
+OUTPUT: Final = Option("--output", "-o", case_sensitive=False, help="How to print the result.")
+OutputOption = Annotated[Literal["table", "json", "csv"], OUTPUT]
+ReportOutputOption = Annotated[ReportFormat, OUTPUT]
+TableOrJsonOption = Annotated[Literal["table", "json"], OUTPUT]
 TopOption = Annotated[
     int, Option("--top", min=1, metavar="N", help="Rows in each table. JSON and CSV have them all.")
 ]
@@ -37,30 +35,6 @@ PriceOption = Annotated[
         help="Dollars an hour for an instance type, in place of its list price. Repeatable.",
     ),
 ]
-MethodOption = Annotated[
-    Method,
-    Option(
-        "--method",
-        help="requests: a node's whole cost goes to its pods. capacity: pods pay for what they "
-        "hold and the rest is idle.",
-    ),
-]
-IdleOption = Annotated[
-    IdleMode,
-    Option("--idle", help="With --method capacity: show idle cost apart, or share it among pods."),
-]
-OverheadOption = Annotated[
-    OverheadMode,
-    Option("--overhead", help="Share the cost of DaemonSets and system namespaces, or leave it."),
-]
-SystemNamespaceOption = Annotated[
-    list[str] | None,
-    Option(
-        "--system-namespace",
-        metavar="GLOB",
-        help="A namespace that is overhead. Repeatable; replaces the built-in list.",
-    ),
-]
 AtOption = Annotated[
     str | None,
     Option("--at", metavar="TIME", help="The moment to describe, in RFC 3339. Now by default."),
@@ -70,88 +44,94 @@ TeamsOption = Annotated[
 ]
 
 
-# PART: Reading the file that a command is given.
+@dataclass(frozen=True, kw_only=True)
+class PolicyFlags:
+    method: Annotated[
+        Method,
+        Option(
+            "--method",
+            help="requests: a node's whole cost goes to its pods. capacity: pods pay for what "
+            "they hold and the rest is idle.",
+        ),
+    ] = "requests"
+    idle: Annotated[
+        IdleMode,
+        Option(
+            "--idle", help="With --method capacity: show idle cost apart, or share it among pods."
+        ),
+    ] = "separate"
+    overhead: Annotated[
+        OverheadMode,
+        Option(
+            "--overhead", help="Share the cost of DaemonSets and system namespaces, or leave it."
+        ),
+    ] = "share"
+    system_namespace: Annotated[
+        list[str] | None,
+        Option(
+            "--system-namespace",
+            metavar="GLOB",
+            help="A namespace that is overhead. Repeatable; replaces the built-in list.",
+        ),
+    ] = None
+
+    def policy(self) -> Policy:
+        namespaces = tuple(self.system_namespace or SYSTEM_NAMESPACES)
+        return Policy(
+            method=self.method, idle=self.idle, overhead=self.overhead, system_namespaces=namespaces
+        )
+
+
+def invalid(message: str) -> InvalidInputError:
+    return InvalidInputError("invalid_argument", message)
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot read {name}: {error.strerror}"
+        raise InvalidInputError("unreadable_file", message) from error
 
 
 def read_input(name: str, most_bytes: int) -> bytes:
     """Read a file, or standard input for `-`. One byte past the limit shows that it is too long."""
     if name == "-" and sys.stdin is None:
         raise InvalidInputError("unreadable_file", "cannot read standard input: it is closed")
-    try:
+    with reading(name):
         if name == "-":
             return sys.stdin.buffer.read(most_bytes + 1)
         with Path(name).open("rb") as file:
             return file.read(most_bytes + 1)
-    except OSError as error:
-        message = f"cannot read {name}: {error.strerror}"
-        raise InvalidInputError("unreadable_file", message) from error
 
 
 def read_text(path: Path) -> str:
     return saved_text(read_input(str(path), _MAX_TEXT_BYTES))
 
 
-# PART: Options that several commands take together, declared once as the fields of a dataclass.
-
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each dataclass parameter as its fields, and give the command the dataclass.
-
-    Groups can hold groups. One that is reached twice is shown once.
-    """
-    shown = list(_options(command).values())
-
-    @wraps(command)
-    def run(**values: Any) -> None:
-        _call(command, values)
-
-    run.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
-    return run
-
-
-def _options(target: Callable[..., object]) -> dict[str, inspect.Parameter]:
-    options: dict[str, inspect.Parameter] = {}
-    for name, parameter in inspect.signature(target).parameters.items():
-        if _is_group(parameter):
-            options |= _options(parameter.annotation)
-        else:
-            options[name] = parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-    return options
-
-
-def _call(target: Callable[..., object], values: Mapping[str, Any]) -> object:
-    return target(
-        **{
-            name: _call(parameter.annotation, values) if _is_group(parameter) else values[name]
-            for name, parameter in inspect.signature(target).parameters.items()
-        }
-    )
-
-
-def _is_group(parameter: inspect.Parameter) -> bool:
-    return isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation)
-
-
-# PART: Options that several commands share, and what their text means.
-
-
-def policy_from(
-    method: Method, idle: IdleMode, overhead: OverheadMode, system_namespaces: Sequence[str] | None
-) -> Policy:
-    namespaces = tuple(system_namespaces or SYSTEM_NAMESPACES)
-    return Policy(method=method, idle=idle, overhead=overhead, system_namespaces=namespaces)
-
-
 def prices_from(pairs: Sequence[str] | None) -> dict[str, float]:
     prices: dict[str, float] = {}
     for pair in pairs or ():
-        name, price = _price(pair)
-        if prices.setdefault(name, price) != price:
-            raise InvalidInputError(
-                "invalid_argument", f"--price gives {name} two prices; keep one"
+        name, price = named_price(pair)
+        if not name or price is None:
+            raise invalid(
+                f'--price "{pair}" needs an instance type and dollars an hour, '
+                f"from 0 to {MAX_HOURLY_PRICE:,}; write it like m5.large=0.096"
             )
+        if prices.setdefault(name.lower(), price) != price:
+            raise invalid(f"--price gives {name.lower()} two prices; keep one")
     return prices
+
+
+def named_price(pair: str) -> tuple[str, float | None]:
+    """Split `NAME=HOURLY`. The price is `None` unless it is a number within the limit."""
+    name, _, amount = (part.strip() for part in pair.rpartition("="))
+    try:
+        price = float(amount.removeprefix("$"))
+    except ValueError:
+        return name, None
+    return name, price if 0 <= price <= MAX_HOURLY_PRICE else None
 
 
 def time_from(text: str | None) -> datetime:
@@ -163,26 +143,14 @@ def time_from(text: str | None) -> datetime:
             return moment.astimezone(UTC)
     except (ValueError, OverflowError):
         pass
-    message = f'--at "{text}" is not a time with a zone; write it like 2026-07-01T09:00:00Z'
-    raise InvalidInputError("invalid_argument", message)
+    raise invalid(f'--at "{text}" is not a time with a zone; write it like 2026-07-01T09:00:00Z')
 
 
-def _price(pair: str) -> tuple[str, float]:
-    name, _, amount = (part.strip() for part in pair.rpartition("="))
+def date_from(flag: str, text: str, example: str) -> date:
     try:
-        price = float(amount.removeprefix("$"))
-    except ValueError:
-        price = math.nan
-    if not name or not 0 <= price <= MAX_HOURLY_PRICE:
-        raise InvalidInputError(
-            "invalid_argument",
-            f'--price "{pair}" needs an instance type and dollars an hour, '
-            f"from 0 to {MAX_HOURLY_PRICE:,}; write it like m5.large=0.096",
-        )
-    return name.lower(), price
-
-
-# PART: The option that gives team rules.
+        return date.fromisoformat(text.strip())
+    except ValueError as error:
+        raise invalid(f'{flag} "{text}" is not a date; write it like {example}') from error
 
 
 def rules_from(path: Path | None) -> tuple[TeamRule, ...]:

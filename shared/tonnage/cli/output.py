@@ -19,10 +19,7 @@ if TYPE_CHECKING:
 # Below this a name and an amount do not fit side by side; the terminal wraps the lines instead.
 _NARROWEST: Final = 40
 # What is happening, the parts done, and the parts in all if that is known.
-Report = Callable[[str, int, int | None], None]
-
-
-# PART: Standard output, which carries the result and nothing else.
+_ShowProgress = Callable[[str, int, int | None], None]
 
 
 def print_result(result: Result, output: ReportFormat, *, title: str, top: int) -> None:
@@ -64,11 +61,8 @@ def print_tables(*parts: "RenderableType") -> None:
         console.print(part)
 
 
-# PART: A progress bar on standard error, shown only to a person.
-
-
 @contextmanager
-def progress_bar() -> Iterator[Report]:
+def progress_bar() -> Iterator[_ShowProgress]:
     if sys.stderr is None or not sys.stderr.isatty():
         yield lambda *_: None
         return

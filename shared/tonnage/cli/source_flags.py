@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from typer import Option
 
 from tonnage.cli.failures import tell
-from tonnage.cli.options import read_text
+from tonnage.cli.options import invalid, read_text
 from tonnage.cli.output import progress_bar
-from tonnage.model.errors import InvalidInputError
 from tonnage.model.inventory import Inventory
 from tonnage.model.sources import Credentials, Source, SourceType
 from tonnage.model.units import parse_window
@@ -30,9 +29,6 @@ DEFAULT_WINDOW: Final = "7d"
 WindowOption = Annotated[
     str, Option("--window", metavar="TIME", help="How far back usage is read: 24h, 7d, 2w.")
 ]
-
-
-# PART: The options that say how to reach a cluster's Kubernetes API.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +62,9 @@ class KubeFlags:
         from tonnage.sources.kubernetes.kubeconfig import from_kubeconfig
 
         if self.kube_api and (self.kubeconfig or self.context):
-            raise InvalidInputError("invalid_argument", "give --kube-api or a kubeconfig, not both")
+            raise invalid("give --kube-api or a kubeconfig, not both")
         if not self.kube_api and (self.kube_token_file or self.kube_ca_file):
-            message = "--kube-token-file and --kube-ca-file go with --kube-api"
-            raise InvalidInputError("invalid_argument", message)
+            raise invalid("--kube-token-file and --kube-ca-file go with --kube-api")
         if self.kube_api:
             config = from_url(self.kube_api, self.kube_token_file, self.kube_ca_file)
         elif not self.given and _is_a_pod_without_a_kubeconfig():
@@ -85,9 +80,6 @@ def _is_a_pod_without_a_kubeconfig() -> bool:
         and not os.environ.get("KUBECONFIG")
         and not Path("~/.kube/config").expanduser().exists()
     )
-
-
-# PART: The options that name a live source and say how to be let in.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,9 +135,9 @@ class SourceFlags:
         from tonnage.sources.kubernetes.service_proxy import source_at
 
         if (self.prometheus is None) == (self.opencost is None):
-            raise _invalid("give one source: --prometheus URL or --opencost URL")
+            raise invalid("give one source: --prometheus URL or --opencost URL")
         if self.sigv4 and self.google:
-            raise _invalid("--sigv4 and --google cannot be used together; keep one")
+            raise invalid("--sigv4 and --google cannot be used together; keep one")
         kind: SourceType = "opencost" if self.prometheus is None else "prometheus"
         return replace(
             source_at(kind, self.prometheus or self.opencost or ""),
@@ -197,17 +189,11 @@ def _header(text: str) -> tuple[str, str]:
     if found := re.fullmatch(r"\s*([^:=\s]+)\s*[:=]\s*(.*)", text):
         return found[1], found[2]
     # The text is not quoted, because it may be a credential.
-    raise _invalid("--header needs a name and a value; write it like 'X-Scope-OrgID: team-a'")
-
-
-def _invalid(message: str) -> InvalidInputError:
-    return InvalidInputError("invalid_argument", message)
-
-
-# PART: Reading a live source from start to end, for a person who is waiting.
+    raise invalid("--header needs a name and a value; write it like 'X-Scope-OrgID: team-a'")
 
 
 def read_live(flags: SourceFlags, at: datetime, window: str) -> Inventory:
+    """Read a source from start to end, for a person who is waiting."""
     # Where click is installed, httpx would load its own optional command, with rich and pygments.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # A thread that reads a reply waits this long for each piece while another one decodes.

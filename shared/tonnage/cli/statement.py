@@ -1,14 +1,14 @@
 """`tonnage statement`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime, time
 from typing import Annotated, Literal
 
 from typer import Option
 
 from tonnage.cli import options
 from tonnage.cli.failures import tell
-from tonnage.cli.options import TeamsOption, rules_from
+from tonnage.cli.options import TeamsOption, date_from, invalid, rules_from
 from tonnage.cli.output import print_bytes, print_json, print_tables, progress_bar
 from tonnage.cli.source_flags import DEFAULT_WINDOW, SourceFlags, read_live
 from tonnage.model.days import AccruedDay, DayFacts, Terms
@@ -40,14 +40,9 @@ def statement(
         bool, Option("--compare/--no-compare", help="Read the period before too, for the change.")
     ] = True,
     price: options.PriceOption = None,
-    method: options.MethodOption = "requests",
-    idle: options.IdleOption = "separate",
-    overhead: options.OverheadOption = "share",
-    system_namespace: options.SystemNamespaceOption = None,
+    split: options.PolicyFlags,
     at: options.AtOption = None,
-    output: Annotated[
-        Output, Option("--output", "-o", case_sensitive=False, help="How to print the result.")
-    ] = "table",
+    output: Annotated[Output, options.OUTPUT] = "table",
     top: options.TopOption = options.DEFAULT_TOP,
     source: SourceFlags,
 ) -> None:
@@ -55,13 +50,14 @@ def statement(
 
     Give --prometheus or --opencost. Nothing is stored.
     """
-    span, now = checked_span(_date("--from", start), _date("--to", end)), options.time_from(at)
+    dates = date_from("--from", start, "2026-07-01"), date_from("--to", end, "2026-07-01")
+    span, now = checked_span(*dates), options.time_from(at)
     if checked_grouping(by) == "team" and teams is None:
-        raise InvalidInputError("invalid_argument", "--by team needs the rules: give --teams FILE")
+        raise invalid("--by team needs the rules: give --teams FILE")
     if (ended := span.until(now.date())).end == ended.start:
         raise InvalidInputError("day_not_over", f"{span.start} has not ended in UTC")
-    rules, policy = rules_from(teams), options.policy_from(method, idle, overhead, system_namespace)
-    terms = Terms(policy=policy, prices=options.prices_from(price))
+    rules = rules_from(teams)
+    terms = Terms(policy=split.policy(), prices=options.prices_from(price))
 
     before = ended.before() if compare and output != "focus" else None
     days, whole_days = UnstoredDays(cluster_name, rules, now), list[AccruedDay]()
@@ -75,7 +71,10 @@ def statement(
     document = build_statement(basis, by, days.load)
 
     if output == "html":
-        _print_report(document, source, terms, whole_days)
+        from tonnage.render.html.statement import render_statement_html
+
+        savings = _savings(source, terms, whole_days[-1]) if whole_days else ([], {})
+        print_bytes(render_statement_html(document, *savings))
     elif output == "table":
         from tonnage.render.terminal.statement import render_statement
 
@@ -84,14 +83,6 @@ def statement(
         print_json(document)
     else:
         _print_export(document, whole_days if output == "focus" else None, rules)
-
-
-def _date(flag: str, text: str) -> date:
-    try:
-        return date.fromisoformat(text)
-    except ValueError as error:
-        message = f'{flag} "{text}" is not a date; write it like 2026-07-01'
-        raise InvalidInputError("invalid_argument", message) from error
 
 
 def _read(flags: SourceFlags, span: Span, before: Span | None, now: datetime) -> Iterator[DayFacts]:
@@ -134,15 +125,6 @@ def _print_export(
     # A table of figures has no place for these.
     if not document.totals.complete:
         tell("This statement is incomplete:", *(f"  {each.message}" for each in document.warnings))
-
-
-def _print_report(
-    document: Statement, flags: SourceFlags, terms: Terms, last: Sequence[AccruedDay]
-) -> None:
-    from tonnage.render.html.statement import render_statement_html
-
-    savings = _savings(flags, terms, last[-1]) if last else ([], {})
-    print_bytes(render_statement_html(document, *savings))
 
 
 def _savings(

@@ -1,4 +1,4 @@
-"""Every route, by subject."""
+"""Every route, in the order of the OpenAPI document's tags."""
 
 from typing import Final
 
@@ -10,31 +10,24 @@ from tonnage.api.routes import (
     gpu,
     jobs,
     prices,
-    reports,
     snapshots,
     statements,
-    suppressions,
-    syncs,
-    teams,
     uploads,
 )
 
-ALL: Final = tuple(
-    module.routes
-    for module in (
-        clusters,
-        uploads,
-        syncs,
-        jobs,
-        snapshots,
-        findings,
-        suppressions,
-        accounts,
-        prices,
-        gpu,
-        teams,
-        statements,
-        reports,
-        collector,
-    )
+ALL: Final = (
+    clusters.routes,
+    uploads.routes,
+    snapshots.sync_routes,
+    jobs.routes,
+    snapshots.routes,
+    findings.routes,
+    findings.suppression_routes,
+    accounts.routes,
+    prices.routes,
+    gpu.routes,
+    statements.team_routes,
+    statements.routes,
+    snapshots.report_routes,
+    collector.routes,
 )

@@ -24,6 +24,8 @@ from tonnage.model.sources import CloudAuth, Credentials, KubeApi, Source, Sourc
 from tonnage.pricing.built_in import MAX_HOURLY_PRICE
 from tonnage.storage.records import digest
 
+routes = Routes("clusters")
+
 # 253 is Kubernetes' own limit on a name.
 Name = Annotated[str, Meta(min_length=1, max_length=253, pattern=r"\S")]
 Prices = Annotated[
@@ -32,10 +34,6 @@ Prices = Annotated[
 Text = Annotated[str, Meta(max_length=2000)]
 Secret = Annotated[str, Meta(max_length=16_000)]
 Pem = Annotated[str, Meta(max_length=32_000)]
-routes = Routes("clusters")
-
-
-# PART: What a request may say about a cluster.
 
 
 class KubeApiChanges(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -92,36 +90,6 @@ class NewCluster(ClusterChanges, kw_only=True):
     name: Name
 
 
-def changes_of(body: ClusterChanges) -> Changes:
-    settings = sent_fields(body)
-    if "name" in settings:
-        settings["name"] = settings["name"].strip()
-    for field in settings.keys() & {"prices", "gpu_prices"}:
-        if len({name.strip().lower() for name in settings[field]}) < len(settings[field]):
-            message = f"{field}: a name is there twice, in different spellings; keep one"
-            raise InvalidInputError("invalid_body", message)
-    endpoints = {
-        field: _endpoint(settings.pop(field)) for field in settings.keys() & {"source", "kube_api"}
-    }
-    return Changes(settings, endpoints)
-
-
-def sent_fields(body: Struct) -> dict[str, Any]:
-    return {name: value for name, value in asdict(body).items() if value is not UNSET}
-
-
-def _endpoint(body: KubeApiChanges | None) -> EndpointChange | None:
-    if body is None:
-        return None
-    fields = sent_fields(body)
-    secret = {name: fields.pop(name) for name in fields.keys() & set(Credentials.__struct_fields__)}
-    kept = {name: value for name, value in secret.items() if value is not None}
-    return EndpointChange(fields, Credentials(**kept) if secret else None)
-
-
-# PART: Routes for clusters and their settings.
-
-
 class SourceView(Source, frozen=True, kw_only=True):
     has_credentials: bool
 
@@ -176,7 +144,7 @@ def create_cluster(call: Call, body: NewCluster) -> ClusterView:
     """Add a cluster. It starts active."""
     services, key = call.services, call.idempotency_key
     cluster_id = digest("cluster", key)[:16] if key else new_id()
-    changes = changes_of(body)
+    changes = _changes_of(body)
     cluster = Cluster(
         id=cluster_id, name=body.name, created_at=services.now(), fingerprint=changes.fingerprint()
     )
@@ -208,7 +176,7 @@ def get_cluster(call: Call, cluster_id: str) -> ClusterView:
 @routes.add("PATCH", "/v1/clusters/{cluster_id}", "admin")
 def change_cluster(call: Call, cluster_id: str, body: ClusterChanges) -> ClusterView:
     """Change the settings that are sent."""
-    cluster = settings.change_cluster(call.services, cluster_id, changes_of(body))
+    cluster = settings.change_cluster(call.services, cluster_id, _changes_of(body))
     return _view(overview_of(call.services, cluster))
 
 
@@ -216,6 +184,33 @@ def change_cluster(call: Call, cluster_id: str, body: ClusterChanges) -> Cluster
 def remove_cluster(call: Call, cluster_id: str) -> None:
     """Delete a cluster with its snapshots, jobs and uploads."""
     delete_cluster(call.services, cluster_id)
+
+
+def _changes_of(body: ClusterChanges) -> Changes:
+    sent = sent_fields(body)
+    if "name" in sent:
+        sent["name"] = sent["name"].strip()
+    for field in sent.keys() & {"prices", "gpu_prices"}:
+        if len({name.strip().lower() for name in sent[field]}) < len(sent[field]):
+            message = f"{field}: a name is there twice, in different spellings; keep one"
+            raise InvalidInputError("invalid_body", message)
+    endpoints = {
+        field: _endpoint(sent.pop(field)) for field in sent.keys() & {"source", "kube_api"}
+    }
+    return Changes(sent, endpoints)
+
+
+def sent_fields(body: Struct) -> dict[str, Any]:
+    return {name: value for name, value in asdict(body).items() if value is not UNSET}
+
+
+def _endpoint(body: KubeApiChanges | None) -> EndpointChange | None:
+    if body is None:
+        return None
+    fields = sent_fields(body)
+    secret = {name: fields.pop(name) for name in fields.keys() & set(Credentials.__struct_fields__)}
+    kept = {name: value for name, value in secret.items() if value is not None}
+    return EndpointChange(fields, Credentials(**kept) if secret else None)
 
 
 def _view(overview: Overview) -> ClusterView:

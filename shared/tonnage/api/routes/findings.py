@@ -1,24 +1,48 @@
-"""The route for findings."""
+"""Routes that list findings, and that hide them."""
 
+from datetime import date, datetime
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from tonnage.api.endpoints import Call, Routes
-from tonnage.api.paging import Page, Paging, read_cursor, write_cursor
+from tonnage.api.paging import Page, Paging, keyed_page, read_cursor, read_key, write_cursor
 from tonnage.api.replies import BadRequestError
+from tonnage.jobs.engine.submit import new_id
 from tonnage.jobs.findings import FeedCursor, list_findings
-from tonnage.model.findings import FINDING_KINDS
+from tonnage.model.findings import FINDING_KINDS, Suppression
 from tonnage.model.snapshots import ListedFinding
 from tonnage.storage.records import digest
 
 routes = Routes("findings")
+suppression_routes = Routes("suppressions")
+
+
+Text = Annotated[str, Meta(max_length=1000, pattern=r"\S")]
 
 
 class FindingsQuery(Paging, kw_only=True):
     cluster: Annotated[str, Meta(description="Only this cluster's, by id or name.")] = ""
     kind: Annotated[str, Meta(description="Only findings of this kind.")] = ""
     suppressed: Annotated[bool, Meta(description="List the hidden findings instead.")] = False
+
+
+class NewSuppression(Struct, kw_only=True, forbid_unknown_fields=True):
+    """`finding_id` is an id or a glob. `until` is the last UTC day on which it applies."""
+
+    finding_id: Text
+    reason: Text
+    until: date | None = None
+
+
+class SuppressionView(Struct, kw_only=True):
+    id: str
+    finding_id: str
+    reason: str
+    until: date | None
+    created_at: datetime
+    expired: bool
 
 
 @routes.add("GET", "/v1/findings", "read", name="list_findings")
@@ -45,3 +69,43 @@ def findings(call: Call, query: FindingsQuery) -> Page[ListedFinding]:
         pins=start,
     )
     return Page(items, write_cursor(call.services, (listing, pins)) if pins else None)
+
+
+@suppression_routes.add("POST", "/v1/suppressions", "admin", status=201)
+def create_suppression(call: Call, body: NewSuppression) -> SuppressionView:
+    """Hide the findings whose ids match."""
+    key = call.idempotency_key
+    suppression = Suppression(
+        id=digest(key, repr(body)) if key else new_id(),
+        finding_id=body.finding_id.strip(),
+        reason=body.reason,
+        until=body.until,
+        created_at=call.services.now(),
+    )
+    call.services.suppressions.add(suppression)
+    return get_suppression(call, suppression.id)
+
+
+@suppression_routes.add("GET", "/v1/suppressions", "read")
+def list_suppressions(call: Call, query: Paging) -> Page[SuppressionView]:
+    """List suppressions, expired ones included."""
+    services = call.services
+    found = services.suppressions.all(after=read_key(services, query), limit=query.limit + 1)
+    return keyed_page(services, query, [(each.id, _view(call, each)) for each in found])
+
+
+@suppression_routes.add("GET", "/v1/suppressions/{suppression_id}", "read")
+def get_suppression(call: Call, suppression_id: str) -> SuppressionView:
+    """Read a suppression."""
+    return _view(call, call.services.suppressions.get(suppression_id))
+
+
+@suppression_routes.add("DELETE", "/v1/suppressions/{suppression_id}", "admin", status=204)
+def remove_suppression(call: Call, suppression_id: str) -> None:
+    """Show its findings again."""
+    call.services.suppressions.remove(suppression_id)
+
+
+def _view(call: Call, suppression: Suppression) -> SuppressionView:
+    expired = suppression.expired(call.services.now().date())
+    return SuppressionView(**asdict(suppression), expired=expired)

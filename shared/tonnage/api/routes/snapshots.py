@@ -1,4 +1,4 @@
-"""Routes for snapshots and their tables."""
+"""Routes that start syncs, and that read snapshots, their tables and their reports."""
 
 from datetime import datetime
 from typing import Annotated, Any, Final, Literal
@@ -17,19 +17,29 @@ from tonnage.api.paging import (
     write_cursor,
 )
 from tonnage.api.replies import BadRequestError, Reply, blob_reply, file_reply
-from tonnage.jobs.snapshots.exports import CSV, build_export, prepared_export
+from tonnage.api.routes.jobs import ACCEPTED, accepted
+from tonnage.jobs.snapshots.exports import CSV, build_export, prepared_export, snapshot_report
+from tonnage.jobs.snapshots.sync import start_every_sync, start_sync
 from tonnage.model.allocation import Method
 from tonnage.model.clusters import Cluster
 from tonnage.model.errors import NotFoundError
 from tonnage.model.result import Totals
 from tonnage.model.snapshots import TABLES, Snapshot, Table
 from tonnage.render.csv import render_csv
+from tonnage.render.html.pages import HTML
 from tonnage.storage.records import digest
 from tonnage.storage.snapshots import Manifest
 
 routes = Routes("snapshots")
+sync_routes = Routes("syncs")
+report_routes = Routes("reports")
 
 _SNAPSHOTS: Final = "/v1/clusters/{cluster_id}/snapshots"
+# A report holds users' text and is served from the API's own origin, so it may do nothing there.
+_POLICY: Final = (
+    "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; sandbox"
+)
 
 
 class ListedSnapshot(Struct):
@@ -47,6 +57,19 @@ class NamespacedQuery(TableQuery, kw_only=True):
     namespace: Annotated[str, Meta(description="Only the rows of this namespace.")] = ""
 
 
+@sync_routes.add("POST", "/v1/clusters/{cluster_id}/syncs", "sync", ACCEPTED)
+def sync_cluster(call: Call, cluster_id: str) -> Reply:
+    """Read the cluster's source now. A sync of it that has not ended is joined."""
+    cluster = call.services.clusters.get(cluster_id)
+    return accepted(call, start_sync(call.services, cluster, call.idempotency_key))
+
+
+@sync_routes.add("POST", "/v1/syncs", "sync", ACCEPTED)
+def sync_every_cluster(call: Call) -> Reply:
+    """Sync every cluster that has a source. The job's `children` are their jobs."""
+    return accepted(call, start_every_sync(call.services, call.idempotency_key))
+
+
 @routes.add("GET", _SNAPSHOTS, "read")
 def list_snapshots(call: Call, cluster_id: str, query: Paging) -> Page[ListedSnapshot]:
     """List a cluster's snapshots, newest first."""
@@ -61,10 +84,30 @@ def list_snapshots(call: Call, cluster_id: str, query: Paging) -> Page[ListedSna
 @routes.add("GET", _SNAPSHOTS + "/{snapshot_id}", "read")
 def get_snapshot(call: Call, cluster_id: str, snapshot_id: str) -> Snapshot:
     """Read a snapshot's totals and warnings. The id `latest` names the newest."""
-    return find_manifest(call, call.services.clusters.get(cluster_id), snapshot_id).snapshot
+    return _find_manifest(call, call.services.clusters.get(cluster_id), snapshot_id).snapshot
 
 
-def find_manifest(call: Call, cluster: Cluster, snapshot_id: str) -> Manifest:
+@report_routes.add(
+    "GET", _SNAPSHOTS + "/{snapshot_id}/report", "read", Answer(200, str, "text/html")
+)
+def get_snapshot_report(call: Call, cluster_id: str, snapshot_id: str) -> Reply:
+    """Read a snapshot as one HTML page with charts. The id `latest` names the newest."""
+    cluster = call.services.clusters.get(cluster_id)
+    manifest = _find_manifest(call, cluster, snapshot_id)
+    page = snapshot_report(call.services, cluster, manifest)
+    return report_reply(page, f"report-{manifest.snapshot.at:%Y-%m-%d}.html")
+
+
+def report_reply(page: bytes, filename: str) -> Reply:
+    headers = {
+        "Content-Type": HTML,
+        "Content-Disposition": f'inline; filename="{filename}"',
+        "Content-Security-Policy": _POLICY,
+    }
+    return Reply(200, page, headers)
+
+
+def _find_manifest(call: Call, cluster: Cluster, snapshot_id: str) -> Manifest:
     if snapshot_id == "latest":
         manifest = call.services.snapshots.latest(cluster.id)
         missing = f'"{cluster.name}" has no snapshot yet; upload a file or sync it'
@@ -87,7 +130,7 @@ def _read_table(
     listed, snapshot_id, offset = read_cursor(services, query, tuple[str, Key, Offset]) or start
     if listed != listing:
         raise BadRequestError("invalid_cursor", "the cursor belongs to another table or filter")
-    manifest = find_manifest(call, cluster, snapshot_id)
+    manifest = _find_manifest(call, cluster, snapshot_id)
     hidden = table.is_advice and not cluster.active
     if query.format == "csv":
         return _export(call, manifest, table, group or None, hidden)

@@ -1,4 +1,4 @@
-"""Routes for accruing days, reading statements and closing months."""
+"""Routes for team rules, accruing days, reading statements and closing months."""
 
 from datetime import date
 from typing import Annotated, Literal
@@ -9,7 +9,7 @@ from tonnage.api.endpoints import Answer, Call, Routes
 from tonnage.api.paging import Page, Paging, keyed_page, read_key
 from tonnage.api.replies import BadRequestError, Reply, blob_reply, file_reply
 from tonnage.api.routes.jobs import ACCEPTED, accepted
-from tonnage.api.routes.reports import report_reply
+from tonnage.api.routes.snapshots import report_reply
 from tonnage.jobs.accrual.days import start_accrual
 from tonnage.jobs.accrual.stores import months_of
 from tonnage.jobs.statements.closing import start_closing
@@ -17,10 +17,13 @@ from tonnage.jobs.statements.exports import StatementExport, built_or_started, r
 from tonnage.jobs.statements.periods import basis_for, of_one_cluster
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.statement import Closing, Statement, StatementFormat
+from tonnage.model.teams import TeamRules
 from tonnage.statements.grouping import checked_grouping
 from tonnage.statements.periods import checked_span, month_named
+from tonnage.storage.statements import Teams
 
 routes = Routes("statements")
+team_routes = Routes("teams")
 
 _BY = "namespace, workload, team, cluster or label:KEY."
 _VERSION = "Of a closed month; the latest by default. `draft` is the month as it now stands."
@@ -46,6 +49,19 @@ class Close(Struct, kw_only=True, forbid_unknown_fields=True):
     """`force` closes a month that is incomplete."""
 
     force: bool = False
+
+
+@team_routes.add("GET", "/v1/teams", "read")
+def get_teams(call: Call) -> TeamRules:
+    """Read the team rules, in order."""
+    return Teams(call.services.records).get()
+
+
+@team_routes.add("PUT", "/v1/teams", "admin")
+def set_teams(call: Call, body: TeamRules) -> TeamRules:
+    """Replace the team rules. They apply at once to every month that is not closed."""
+    Teams(call.services.records).put(body)
+    return body
 
 
 @routes.add("POST", "/v1/clusters/{cluster_id}/accruals", "sync", ACCEPTED)

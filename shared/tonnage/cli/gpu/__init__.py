@@ -2,10 +2,10 @@
 
 from typer import Typer
 
+from tonnage.cli.app import with_groups
 from tonnage.cli.gpu.demo import run_demo
 from tonnage.cli.gpu.scan import run_checks, run_explain, run_scan
 from tonnage.cli.gpu.suppressions import run_ignore
-from tonnage.cli.options import with_groups
 
 __all__ = ["gpu"]
 

@@ -1,6 +1,5 @@
 """The options that say what a scan covers and how it is judged, and printing its report."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,68 +8,19 @@ from typing import Annotated, Literal
 from typer import Option
 
 from tonnage.cli import options
-from tonnage.cli.options import read_text
+from tonnage.cli.options import invalid, read_text
 from tonnage.cli.output import print_bytes, print_json, print_tables, progress_bar
 from tonnage.cli.source_flags import KubeFlags, SourceFlags, WindowOption
-from tonnage.model.errors import InvalidInputError
 from tonnage.model.findings import Suppression
 from tonnage.model.gpu_report import Confidence, GpuReport
 from tonnage.model.units import GPU_SCAN_WINDOW, parse_window
 from tonnage.pricing.built_in import MAX_HOURLY_PRICE
 
 ReportFormat = Literal["table", "json", "html"]
-_OUTPUT = Option("--output", "-o", case_sensitive=False, help="How to print the result.")
-ReportFormatOption = Annotated[ReportFormat, _OUTPUT]
-TableOrJsonOption = Annotated[Literal["table", "json"], _OUTPUT]
+ReportFormatOption = Annotated[ReportFormat, options.OUTPUT]
 TopOption = Annotated[
     int, Option("--top", min=1, metavar="N", help="Rows in each table. JSON and HTML have all.")
 ]
-
-
-# PART: A user's own prices for GPU models.
-
-
-def gpu_prices_from(pairs: Iterable[str], file: Path | None) -> dict[str, float]:
-    """By the model's usual name. An option's price replaces the file's."""
-    from_file = _prices(_lines(file)) if file else {}
-    return from_file | _prices(("--gpu-price", pair) for pair in pairs)
-
-
-def _lines(file: Path) -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(read_text(file).splitlines(), 1):
-        if pair := line.partition("#")[0].strip():
-            yield f"{file}, line {number}:", pair
-
-
-def _prices(pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
-    from tonnage.gpu.hardware import model_name
-
-    prices: dict[str, float] = {}
-    for place, pair in pairs:
-        name, _, amount = pair.rpartition("=")
-        model, price = model_name(name), _dollars(amount)
-        if model is None or not 0 <= price <= MAX_HOURLY_PRICE:
-            raise InvalidInputError(
-                "invalid_argument",
-                f'{place} "{pair[:80]}" needs a GPU model and dollars an hour, from 0 to '
-                f"{MAX_HOURLY_PRICE:,}; write it like H100=4.25, or give a file of such lines "
-                "with --gpu-price-file",
-            )
-        if prices.setdefault(model, price) != price:
-            message = f'{place} "{pair[:80]}" gives {model} a second price; keep one'
-            raise InvalidInputError("invalid_argument", message)
-    return prices
-
-
-def _dollars(text: str) -> float:
-    try:
-        return float(text.strip().removeprefix("$"))
-    except ValueError:
-        return math.nan
-
-
-# PART: The options that say what a scan covers and how it is judged, and the scan that they
-# PART: describe.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,11 +52,10 @@ class ScanFlags:
         from tonnage.sources.prometheus.client import PrometheusClient
 
         if source.prometheus is None:
-            message = "the GPU scan reads the exporter's series; give --prometheus URL"
-            raise InvalidInputError("invalid_argument", message)
+            raise invalid("the GPU scan reads the exporter's series; give --prometheus URL")
         at, window = options.time_from(self.at), parse_window(self.window)
         by_type = options.prices_from(self.price)
-        by_model = gpu_prices_from(self.gpu_price or (), self.gpu_price_file)
+        by_model = _gpu_prices(self.gpu_price or (), self.gpu_price_file)
         with progress_bar() as show, source.connected() as connection, kube.client() as api:
             metrics = PrometheusClient(
                 connection, selector=source.selector, on_query=source.on_query
@@ -125,9 +74,6 @@ class ScanFlags:
         )
 
 
-# PART: Printing a scan.
-
-
 def print_report(report: GpuReport, output: ReportFormat, *, cluster: str | None, top: int) -> None:
     if output == "json":
         print_json(report)
@@ -139,3 +85,32 @@ def print_report(report: GpuReport, output: ReportFormat, *, cluster: str | None
         from tonnage.render.terminal.gpu import render_scan
 
         print_tables(*render_scan(report, top))
+
+
+def _gpu_prices(pairs: Iterable[str], file: Path | None) -> dict[str, float]:
+    """By the model's usual name. An option's price replaces the file's."""
+    from_file = _prices(_price_lines(file)) if file else {}
+    return from_file | _prices(("--gpu-price", pair) for pair in pairs)
+
+
+def _price_lines(file: Path) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(read_text(file).splitlines(), 1):
+        if pair := line.partition("#")[0].strip():
+            yield f"{file}, line {number}:", pair
+
+
+def _prices(pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
+    from tonnage.gpu.hardware import model_name
+
+    prices: dict[str, float] = {}
+    for place, pair in pairs:
+        name, price = options.named_price(pair)
+        if (model := model_name(name)) is None or price is None:
+            raise invalid(
+                f'{place} "{pair[:80]}" needs a GPU model and dollars an hour, from 0 to '
+                f"{MAX_HOURLY_PRICE:,}; write it like H100=4.25, or give a file of such lines "
+                "with --gpu-price-file",
+            )
+        if prices.setdefault(model, price) != price:
+            raise invalid(f'{place} "{pair[:80]}" gives {model} a second price; keep one')
+    return prices

@@ -12,15 +12,9 @@ import msgspec
 from typer import Argument, Exit, Option
 
 from tonnage.cli.failures import tell
-from tonnage.cli.gpu.options import (
-    ReportFormatOption,
-    ScanFlags,
-    TableOrJsonOption,
-    TopOption,
-    print_report,
-)
+from tonnage.cli.gpu.options import ReportFormatOption, ScanFlags, TopOption, print_report
 from tonnage.cli.gpu.suppressions import SuppressionsOption, read_suppressions
-from tonnage.cli.options import DEFAULT_TOP, read_input
+from tonnage.cli.options import DEFAULT_TOP, TableOrJsonOption, invalid, read_input
 from tonnage.cli.output import print_json, print_tables
 from tonnage.cli.source_flags import KubeFlags, SourceFlags
 from tonnage.model.errors import InvalidInputError, NotFoundError
@@ -54,7 +48,7 @@ def run_scan(
     from tonnage.gpu.report import require_live_metrics
 
     if budget is not None and not 0 <= budget < math.inf:
-        raise InvalidInputError("invalid_argument", "--budget needs dollars, 0 or more")
+        raise invalid("--budget needs dollars, 0 or more")
     report = flags.scan(kube, source, read_suppressions(suppressions))
     with _whoever_is_reading():
         print_report(report, output, cluster=kube.context or source.selector, top=top)
@@ -63,6 +57,53 @@ def run_scan(
         tell("", "For evidence and a remedy, put `explain ID` in place of `scan`.")
     if report.findings if budget is None else _is_over(report.findings, budget):
         raise Exit(_FOUND)
+
+
+def run_explain(
+    wanted: Annotated[str, Argument(metavar="ID", help="An id, or a part that only one has.")],
+    *,
+    saved: Annotated[
+        str | None,
+        Option("--from", metavar="FILE", help="A JSON report, or - for standard input."),
+    ] = None,
+    kube: KubeFlags,
+    source: SourceFlags,
+    flags: ScanFlags,
+    suppressions: SuppressionsOption = None,
+    output: TableOrJsonOption = "table",
+) -> None:
+    """Show one finding's evidence, owner, command and risk.
+
+    Give the options of `scan` to scan again, or --from to open a saved report.
+    """
+    if (saved is not None) == source.given:
+        raise invalid("give one of --from FILE and --prometheus URL")
+    if saved is None:
+        report = flags.scan(kube, source, read_suppressions(suppressions))
+    elif flags != ScanFlags() or kube.given or suppressions:
+        raise invalid("--from shows the report as it was saved; leave out the options of a scan")
+    else:
+        report = _read_report(saved)
+    entry = _entry_for(wanted, report)
+    if output == "json":
+        print_json(entry)
+        return
+    from tonnage.render.terminal.gpu import render_entry
+
+    print_tables(*render_entry(entry, report))
+    if entry.command:
+        print(printable(entry.command), flush=True)
+
+
+def run_checks(output: TableOrJsonOption = "table") -> None:
+    """List each check's claim, its limits and its risk."""
+    from tonnage.gpu.checks import CHECKS
+    from tonnage.render.terminal.gpu import render_gpu_checks
+
+    if output == "json":
+        print_json({"checks": list(CHECKS.values())})
+    else:
+        print_tables(*render_gpu_checks())
 
 
 def _is_over(findings: Sequence[GpuEntry], budget: float) -> bool:
@@ -89,55 +130,6 @@ def _whoever_is_reading() -> Iterator[None]:
     # Rich turns a broken pipe into an exit.
     except (BrokenPipeError, SystemExit):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def run_explain(
-    wanted: Annotated[str, Argument(metavar="ID", help="An id, or a part that only one has.")],
-    *,
-    saved: Annotated[
-        str | None,
-        Option("--from", metavar="FILE", help="A JSON report, or - for standard input."),
-    ] = None,
-    kube: KubeFlags,
-    source: SourceFlags,
-    flags: ScanFlags,
-    suppressions: SuppressionsOption = None,
-    output: TableOrJsonOption = "table",
-) -> None:
-    """Show one finding's evidence, owner, command and risk.
-
-    Give the options of `scan` to scan again, or --from to open a saved report.
-    """
-    if (saved is not None) == source.given:
-        message = "give one of --from FILE and --prometheus URL"
-        raise InvalidInputError("invalid_argument", message)
-    if saved is None:
-        report = flags.scan(kube, source, read_suppressions(suppressions))
-    elif flags != ScanFlags() or kube.given or suppressions:
-        message = "--from shows the report as it was saved; leave out the options of a scan"
-        raise InvalidInputError("invalid_argument", message)
-    else:
-        report = _read_report(saved)
-    entry = _entry_for(wanted, report)
-    if output == "json":
-        print_json(entry)
-        return
-    from tonnage.render.terminal.gpu import render_entry
-
-    print_tables(*render_entry(entry, report))
-    if entry.command:
-        print(printable(entry.command), flush=True)
-
-
-def run_checks(output: TableOrJsonOption = "table") -> None:
-    """List each check's claim, its limits and its risk."""
-    from tonnage.gpu.checks import CHECKS
-    from tonnage.render.terminal.gpu import render_gpu_checks
-
-    if output == "json":
-        print_json({"checks": list(CHECKS.values())})
-    else:
-        print_tables(*render_gpu_checks())
 
 
 def _read_report(name: str) -> GpuReport:

@@ -16,7 +16,7 @@ from msgspec.structs import asdict
 from typer import Argument, Option
 
 from tonnage.cli.failures import tell
-from tonnage.cli.gpu.options import TableOrJsonOption
+from tonnage.cli.options import TableOrJsonOption, date_from, invalid, reading
 from tonnage.cli.output import print_json
 from tonnage.model.errors import InvalidInputError
 from tonnage.model.findings import Suppression
@@ -46,6 +46,44 @@ class _File(Struct, forbid_unknown_fields=True):
     suppression: list[Rule] = []
 
 
+def run_ignore(
+    finding_id: Annotated[str, Argument(metavar="ID", help="A finding's whole id, or a glob.")],
+    *,
+    reason: Annotated[str, Option("--reason", metavar="TEXT", help="Why it is not waste.")],
+    until: Annotated[
+        str | None, Option("--until", metavar="DATE", help="Its last day, in UTC. None by default.")
+    ] = None,
+    suppressions: SuppressionsOption = None,
+    output: TableOrJsonOption = "table",
+) -> None:
+    """Hide a finding from later scans, with the reason."""
+    now, file = datetime.now(UTC).replace(microsecond=0), suppressions or DEFAULT_FILE
+    rule = Rule(
+        finding_id=_text("ID", finding_id),
+        reason=_text("--reason", reason),
+        until=None if until is None else date_from("--until", until, "2027-03-31"),
+        created_at=now,
+    )
+    _add_rule(file, rule)
+    if output == "json":
+        print_json(rule)
+    else:
+        lasting = f"until the end of {rule.until}" if rule.until else "with no last day"
+        print(printable(f"Added to {file}: {rule.finding_id} is ignored {lasting}."), flush=True)
+    if rule.until and rule.until < now.date():
+        tell(f"Warning: {rule.until} has passed, so it applies only to scans --at an earlier time.")
+    kinds = "|".join(get_args(GpuKind))
+    if not re.search(rf"^({kinds}):.|[*?[]", rule.finding_id.lower()):
+        tell("Warning: that will match nothing. A whole id is like idle_pod:ml/deployment/api.")
+
+
+def _text(name: str, text: str) -> str:
+    # Bytes that the locale cannot decode arrive as lone surrogates, which no file can hold.
+    if not text.strip() or re.search(r"[\ud800-\udfff]", text):
+        raise invalid(f"{name} is empty, or is not valid text")
+    return text.strip()
+
+
 def read_suppressions(given: Path | None) -> list[Suppression]:
     """Of two rules for one id, the later counts: that is how one is renewed."""
     file = given or DEFAULT_FILE
@@ -64,7 +102,7 @@ def read_suppressions(given: Path | None) -> list[Suppression]:
     return list(latest.values())
 
 
-def add_rule(file: Path, rule: Rule) -> None:
+def _add_rule(file: Path, rule: Rule) -> None:
     """The new text is written to a lock file that then takes the file's place, as git does."""
     target = file.resolve()
     lock = target.with_name(f"{target.name}.lock")
@@ -115,11 +153,8 @@ def _toml(value: str | date) -> str:
 
 
 def _read(file: Path) -> bytes:
-    try:
+    with reading(f"the suppressions in {file}"):
         return file.read_bytes()
-    except OSError as error:
-        message = f"cannot read the suppressions in {file}: {error.strerror}"
-        raise InvalidInputError("unreadable_file", message) from error
 
 
 def _rules(file: Path, data: bytes) -> list[Rule]:
@@ -133,49 +168,3 @@ def _rules(file: Path, data: bytes) -> list[Rule]:
             f"{file} cannot be used, and was left as it is: {error}. Each [[suppression]] table "
             "has a finding_id, a reason and perhaps an until",
         ) from error
-
-
-def run_ignore(
-    finding_id: Annotated[str, Argument(metavar="ID", help="A finding's whole id, or a glob.")],
-    *,
-    reason: Annotated[str, Option("--reason", metavar="TEXT", help="Why it is not waste.")],
-    until: Annotated[
-        str | None, Option("--until", metavar="DATE", help="Its last day, in UTC. None by default.")
-    ] = None,
-    suppressions: SuppressionsOption = None,
-    output: TableOrJsonOption = "table",
-) -> None:
-    """Hide a finding from later scans, with the reason."""
-    now, file = datetime.now(UTC).replace(microsecond=0), suppressions or DEFAULT_FILE
-    rule = Rule(
-        finding_id=_text("ID", finding_id),
-        reason=_text("--reason", reason),
-        until=None if until is None else _day(until),
-        created_at=now,
-    )
-    add_rule(file, rule)
-    if output == "json":
-        print_json(rule)
-    else:
-        lasting = f"until the end of {rule.until}" if rule.until else "with no last day"
-        print(printable(f"Added to {file}: {rule.finding_id} is ignored {lasting}."), flush=True)
-    if rule.until and rule.until < now.date():
-        tell(f"Warning: {rule.until} has passed, so it applies only to scans --at an earlier time.")
-    kinds = "|".join(get_args(GpuKind))
-    if not re.search(rf"^({kinds}):.|[*?[]", rule.finding_id.lower()):
-        tell("Warning: that will match nothing. A whole id is like idle_pod:ml/deployment/api.")
-
-
-def _text(name: str, text: str) -> str:
-    # Bytes that the locale cannot decode arrive as lone surrogates, which no file can hold.
-    if not text.strip() or re.search(r"[\ud800-\udfff]", text):
-        raise InvalidInputError("invalid_argument", f"{name} is empty, or is not valid text")
-    return text.strip()
-
-
-def _day(text: str) -> date:
-    try:
-        return date.fromisoformat(text.strip())
-    except ValueError:
-        message = f'--until "{text}" is not a date; write it like 2027-03-31'
-        raise InvalidInputError("invalid_argument", message) from None
