@@ -72,3 +72,12 @@ def test_an_ascii_terminal_without_colour_gets_a_plain_report(small):
     out = subprocess.check_output([*COMMAND, "allocate", "-"], input=text.encode(), env=env)
     assert b"caf?/web" in out
     assert b"\x1b" not in out
+
+
+def test_listing_the_commands_loads_no_reader_or_client():
+    profiled = [sys.executable, "-X", "importtime", "-m", "tonnage", "--help"]
+    log = subprocess.run(profiled, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    readers = {f"tonnage.sources.{name}" for name in ("gpu", "kubernetes", "prometheus", "upload")}
+    assert "tonnage.cli.options" in loaded
+    assert loaded & {"boto3", "httpx", "jinja2", "rich", "yaml", *readers} == set()

@@ -116,3 +116,8 @@ def test_a_day_that_cannot_be_read_is_missing_unless_none_can(tonnage):
     assert [day["cost"] for day in json.loads(both.out)["days"]] == [None, 4.61]
     assert "2026-03-01 is left out" in both.err
     assert (first.status, "pod" in first.err) == (2, True)
+
+
+def test_a_date_may_have_spaces_around_it(statement):
+    run = statement("--from", " 2026-03-02", "--to", "2026-03-03 ", "--no-compare", "-o", "json")
+    assert json.loads(run.out)["totals"]["cost"] == 8.16

@@ -19,16 +19,10 @@ from tonnage.model.inventory import label_key
 from tonnage.model.notices import Check
 from tonnage.model.sources import Source
 from tonnage.model.teams import TeamRule
-from tonnage.sources.gpu.doctor import diagnose
-from tonnage.sources.kubernetes.service_proxy import connect_to_service, find_sources
-from tonnage.sources.prometheus import metrics
-from tonnage.sources.prometheus.client import PrometheusClient
-from tonnage.sources.prometheus.labels import AnyLabels
-from tonnage.sources.prometheus.promql import Query, Span
-from tonnage.statements.grouping import labels_of
 
 if TYPE_CHECKING:
     from tonnage.sources.kubernetes.client import KubeClient
+    from tonnage.sources.prometheus.client import PrometheusClient
 
 # A month, and a few days in which to get round to it.
 _ENOUGH_DAYS: Final = 35
@@ -41,11 +35,6 @@ _MOST_TRIED: Final = 5
 _OTHERWISE: Final = "run this inside the cluster's VPC, or run `tonnage collect` in the cluster"
 _MEASURED: Final = [f"{label_key(each.resource)}.*" for each in ACCELERATORS if each.is_measured]
 _GPU_RESOURCES: Final = f'resource=~"{"|".join(_MEASURED)}"'
-_GPU_NODES: Final = Query(
-    "gpu_nodes",
-    AnyLabels,
-    lambda q: f"count(max_over_time({q.metric(metrics.CAPACITY.metric, _GPU_RESOURCES)}[1h]) > 0)",
-)
 
 
 def doctor(
@@ -108,6 +97,7 @@ def _source_checks(
 def _statement_checks(flags: SourceFlags, at: datetime, rules: Sequence[TeamRule]) -> list[Check]:
     """How long the source keeps days, and whether it has the labels that teams need."""
     from tonnage.sources.readers import history_for, label_checks
+    from tonnage.statements.grouping import labels_of
 
     source = flags.source()
     with flags.connected() as connection:
@@ -131,6 +121,8 @@ def _retention(days: float | None) -> Check:
 
 def _service_checks(flags: KubeFlags, at: datetime) -> list[Check]:
     """Find the Services that look like sources, and ask each one through the API server."""
+    from tonnage.sources.kubernetes.service_proxy import find_sources
+
     try:
         with flags.client() as kube:
             checks = [_tried(kube, offer, at) for offer in find_sources(kube)[:_MOST_TRIED]]
@@ -144,6 +136,7 @@ def _service_checks(flags: KubeFlags, at: datetime) -> list[Check]:
 
 
 def _tried(kube: "KubeClient", offer: Source, at: datetime) -> Check:
+    from tonnage.sources.kubernetes.service_proxy import connect_to_service
     from tonnage.sources.readers import reader_for
 
     try:
@@ -155,6 +148,9 @@ def _tried(kube: "KubeClient", offer: Source, at: datetime) -> Check:
 
 def _gpu_checks(kube: KubeFlags, source: SourceFlags, at: datetime, *, asked: bool) -> list[Check]:
     """Unless `asked`, only for a cluster with GPU nodes, and never as a failure."""
+    from tonnage.sources.gpu.doctor import diagnose
+    from tonnage.sources.prometheus.client import PrometheusClient
+
     with ExitStack() as stack:
         api = stack.enter_context(kube.client()) if asked and kube.given else None
         if source.prometheus is None:
@@ -171,9 +167,18 @@ def _gpu_checks(kube: KubeFlags, source: SourceFlags, at: datetime, *, asked: bo
     return [replace(c, status="warning") if c.status == "failed" else c for c in checks]
 
 
-def _has_gpu_nodes(metrics: PrometheusClient, at: datetime) -> bool:
+def _has_gpu_nodes(metrics: "PrometheusClient", at: datetime) -> bool:
+    from tonnage.sources.prometheus.labels import AnyLabels
+    from tonnage.sources.prometheus.metrics import CAPACITY
+    from tonnage.sources.prometheus.promql import Query, Span
+
+    query = Query(
+        "gpu_nodes",
+        AnyLabels,
+        lambda q: f"count(max_over_time({q.metric(CAPACITY.metric, _GPU_RESOURCES)}[1h]) > 0)",
+    )
     try:
-        return bool(metrics.instant(_GPU_NODES, Span(at.timestamp() - 3600, at.timestamp())))
+        return bool(metrics.instant(query, Span(at.timestamp() - 3600, at.timestamp())))
     except (SourceError, TransientError):
         # The other checks ask the same server, and report why it cannot be read.
         return False

@@ -6,16 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Annotated, Final, Literal
+from typing import TYPE_CHECKING, Annotated, Final, Literal
 
 import msgspec
 from typer import Option
 
 from tonnage.model.allocation import SYSTEM_NAMESPACES, IdleMode, Method, OverheadMode, Policy
 from tonnage.model.errors import InvalidInputError
-from tonnage.model.teams import TeamRule, TeamRules
 from tonnage.model.text import saved_text
 from tonnage.pricing.built_in import MAX_HOURLY_PRICE
+
+if TYPE_CHECKING:
+    from tonnage.model.teams import TeamRule
 
 _MAX_TEXT_BYTES: Final = 2**20
 ReportFormat = Literal["table", "json", "csv", "html"]
@@ -153,7 +155,9 @@ def date_from(flag: str, text: str, example: str) -> date:
         raise invalid(f'{flag} "{text}" is not a date; write it like {example}') from error
 
 
-def rules_from(path: Path | None) -> tuple[TeamRule, ...]:
+def rules_from(path: Path | None) -> tuple["TeamRule", ...]:
+    from tonnage.model.teams import TeamRules
+
     if path is None:
         return ()
     try:

@@ -64,7 +64,7 @@ def run_ignore(
         until=None if until is None else date_from("--until", until, "2027-03-31"),
         created_at=now,
     )
-    _add_rule(file, rule)
+    add_rule(file, rule)
     if output == "json":
         print_json(rule)
     else:
@@ -102,7 +102,7 @@ def read_suppressions(given: Path | None) -> list[Suppression]:
     return list(latest.values())
 
 
-def _add_rule(file: Path, rule: Rule) -> None:
+def add_rule(file: Path, rule: Rule) -> None:
     """The new text is written to a lock file that then takes the file's place, as git does."""
     target = file.resolve()
     lock = target.with_name(f"{target.name}.lock")
