@@ -5,7 +5,8 @@ import pytest
 from tests.support.aws_clouds import aws_account
 from tests.support.google import PROJECT, error, gcp_account, key_file
 from tests.support.google_metrics import cpu_series, memory_series
-from tonnage.clouds.registry import node_usage
+from tonnage.clouds.node_usage import Window
+from tonnage.clouds.registry import reader_for
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.model.inventory import Node
 
@@ -47,7 +48,7 @@ def put_node(cloud, instance, cpu, memory=None, region="us-east-1"):
 
 
 def from_cloudwatch(*nodes):
-    return node_usage(aws_account(), None, nodes, START, END)
+    return reader_for(aws_account()).node_usage(nodes, Window(START, END))
 
 
 def test_cloudwatch_gives_cpu_and_memory_where_container_insights_runs(cloud):
@@ -111,7 +112,7 @@ def test_denied_metrics_are_an_error_and_not_an_idle_node(cloud):
 
 def from_monitoring(*names, start=START):
     nodes = [Node(name=name, provider_id=f"gce://{PROJECT}/{ZONE}/{name}") for name in names]
-    usage = node_usage(gcp_account(), key_file(), nodes, start, END)
+    usage = reader_for(gcp_account(), key_file).node_usage(nodes, Window(start, END))
     prefix = f"//compute.googleapis.com/projects/{PROJECT}/zones/{ZONE}/instances/"
     return {machine.removeprefix(prefix): used for machine, used in usage.items()}
 

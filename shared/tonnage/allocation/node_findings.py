@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 from tonnage.allocation.engine import hourly_cost
 from tonnage.allocation.node_rows import NodeBill
 from tonnage.allocation.quantities import ratio, show_cpu, tidy
+from tonnage.model.clouds import CLOUDS
 from tonnage.model.findings import Finding, finding_id
 from tonnage.model.inventory import Node
 from tonnage.model.money import format_dollars, to_cents
@@ -28,8 +29,6 @@ MEAN_CPU_BELOW: Final = 0.30
 PEAK_CPU_BELOW: Final = 0.50
 # Anything shorter can miss the daily peak.
 LEAST_HISTORY_HOURS: Final = 24
-# EKS limits pods by a type's network addresses, and the smallest types take this many.
-FEWEST_EKS_PODS: Final = 4
 
 
 class _Claim(NamedTuple):
@@ -122,8 +121,10 @@ def _cautions(bill: NodeBill) -> Iterator[str]:
     if None in bill.reserved():
         yield "What the node reserves for itself is unknown: leave room for that."
     known = find_type(bill.node.instance_type)
-    if known and known.cloud == "aws" and bill.held.pods > FEWEST_EKS_PODS:
-        yield f"On EKS a smaller type may take fewer pods: check that it takes {bill.held.pods:,}."
+    cloud, pods = CLOUDS[known.cloud] if known else None, bill.held.pods
+    if cloud and cloud.fewest_pods and pods > cloud.fewest_pods:
+        provider = cloud.provider.upper()
+        yield f"On {provider} a smaller type may take fewer pods: check that it takes {pods:,}."
 
 
 def _cheapest_fit(bill: NodeBill, ladder: Ladder) -> tuple[float, str] | None:

@@ -71,9 +71,3 @@ def reader_for(account: Account, get_key: GetKey = lambda: None) -> CloudReader:
 def unlinked_account(cloud: Cloud, account_id: str = "") -> Account:
     """With no settings, it is read with the host's own credentials."""
     return Account(id=account_id, name=account_id, cloud=cloud, created_at=datetime.now(UTC))
-
-
-def node_usage(
-    account: Account, key_json: str | None, nodes: Sequence[Node], start: datetime, end: datetime
-) -> dict[str, NodeUsage]:
-    return reader_for(account, lambda: key_json).node_usage(nodes, Window(start, end))

@@ -121,6 +121,8 @@ class CloudFacts(Struct, frozen=True, kw_only=True):
     instance_types: re.Pattern[str]
     # Whether its reader lists instances and commitments, from which effective prices follow.
     has_price_book: bool = False
+    # Where a type's network addresses limit its pods, how many the smallest types take.
+    fewest_pods: int | None = None
 
     # Where the shipped prices apply.
     priced_region: str
@@ -165,6 +167,7 @@ _ROWS: Final = (
         resource_id="{}",
         instance_types=re.compile(r"[^.]*\..*"),
         has_price_book=True,
+        fewest_pods=4,
         priced_region="us-east-1",
         disk_prices={
             "gp3": 0.08,

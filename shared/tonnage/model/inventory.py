@@ -9,6 +9,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from tonnage.model.clouds import CloudMonitor
 from tonnage.model.notices import Notice
 from tonnage.model.units import HOURS_PER_MONTH
 
@@ -18,7 +19,7 @@ Origin = Literal["upload", "prometheus", "opencost", "kubecost"]
 Resource = Literal["cpu", "memory"]
 # Nodes that are not billed as a plain machine. `autopilot` is one whose billing cannot be told.
 Compute = Literal["fargate", "autopilot_pod", "autopilot_node", "autopilot", "auto_mode"]
-UsageSource = Literal["cadvisor", "node_exporter", "containers", "cloudwatch", "cloud_monitoring"]
+UsageSource = Literal["cadvisor", "node_exporter", "containers", CloudMonitor]
 _NOT_IN_A_METRIC_LABEL: Final = re.compile(r"[^a-zA-Z0-9_]")
 _CAMEL_HUMP: Final = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 

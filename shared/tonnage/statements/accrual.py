@@ -254,10 +254,11 @@ def _load_balancer_warnings(facts: DayFacts) -> Iterator[Notice]:
         yield Notice("no_service_metrics", message)
     if all(service.kind for service in facts.load_balancers):
         return
-    if _cloud(facts) is None:
+    cloud = cloud_of_day(facts)
+    if not (cloud and cloud.default_load_balancer):
         message = "The total leaves out load balancers that are not known to be AWS's or Google's."
         yield Notice("unpriced_load_balancers", message)
-    elif _cloud(facts) == "aws":
+    elif len(cloud.load_balancers) > 1:
         message = "Load balancers of unknown kind are priced as classic; other kinds cost 10% less."
         yield Notice("estimated_load_balancer_price", message)
 

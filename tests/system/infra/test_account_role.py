@@ -10,7 +10,8 @@ from infra.template import TEMPLATE, load_template
 from tests.support import money
 from tests.support.aws_clouds import aws_account
 from tests.support.portal import LocalPortal
-from tonnage.clouds.registry import node_usage, reader_for
+from tonnage.clouds.node_usage import Window
+from tonnage.clouds.registry import reader_for
 from tonnage.model.inventory import Node
 
 ROLE_TEMPLATE = TEMPLATE.with_name("account-role.yaml")
@@ -35,7 +36,7 @@ def organization(cloud):
 
 def usage(cloud):
     node, now = Node(name="a", provider_id="aws:///us-east-1a/i-1"), datetime.now(UTC)
-    node_usage(aws_account(), None, [node], now - timedelta(days=1), now)
+    reader_for(aws_account()).node_usage([node], Window(now - timedelta(days=1), now))
 
 
 def refreshed(**settings):

@@ -9,7 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from tonnage.jobs.accounts.found_clusters import machines_of, with_discovered_types
-from tonnage.jobs.accounts.linking import key_of
+from tonnage.jobs.accounts.linking import reader_of
 from tonnage.jobs.engine.attempts import Attempt, read_shards
 from tonnage.jobs.engine.services import Services, in_parallel
 from tonnage.jobs.engine.submit import draft, submit, submit_or_join
@@ -83,7 +83,7 @@ def with_cloud_usage(
 
     A cloud that will not answer costs a warning, never the sync.
     """
-    from tonnage.clouds.registry import node_usage
+    from tonnage.clouds.node_usage import Window
 
     inventory = with_discovered_types(services, cluster, inventory)
     unmeasured = [
@@ -95,7 +95,7 @@ def with_cloud_usage(
         return inventory
     start = at - parse_window(window)
     try:
-        usage = node_usage(account, key_of(services, account), unmeasured, start, at)
+        usage = reader_of(services, account).node_usage(unmeasured, Window(start, at))
     except (SourceError, TransientError) as error:
         message = f"Under-used nodes cannot be found without their history: {error.message}"
         notice = Notice("cloud_usage_unavailable", message)
