@@ -1,8 +1,8 @@
 """When each gauge of each device last showed activity. In doubt, the answer is the later time.
 
 Work is dated to the end of its hour, so unused time can be an hour short. The 24-hour threshold
-itself is exact. An impossible value, such as 10^9 percent, hides the other samples of its hour from
-a maximum, so such hours are read sample by sample, within a budget.
+itself is exact. An impossible value, above 100%, hides the other samples of its hour from a
+maximum, so such hours are read sample by sample, within a budget.
 """
 
 from collections import defaultdict

@@ -3,7 +3,7 @@
 Activity is always a maximum over raw samples, since work falls between steps.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from math import inf
 from typing import Final, NamedTuple
 
@@ -135,17 +135,16 @@ def gauges_of(series: Iterable[Series]) -> list[Gauge]:
 
 
 def _each(
-    gauges: Iterable[Gauge], expression: Callable[[Scope, Gauge], str], *labels: str
+    gauges: Collection[Gauge], expression: Callable[[Scope, Gauge], str], *labels: str
 ) -> Callable[[Scope], str]:
     """One row for each gauge of each device. Google's service takes no regex on `__name__`."""
-    chosen = list(gauges)
 
     def text(scope: Scope) -> str:
         return "\nor ".join(
             f"label_replace(max by ({_names(_IDENTITY[gauge.vendor], *labels)}) (\n"
             f"  {expression(scope, gauge)}\n"
             f'), "gauge", "{gauge.metric}", "", "")'
-            for gauge in chosen
+            for gauge in gauges
         )
 
     return text
@@ -169,17 +168,17 @@ def _possible(gauge: Gauge) -> str:
     return "" if gauge.ceiling == inf else f" <= {gauge.ceiling:g}"
 
 
-def inventory(gauges: Iterable[Gauge]) -> Query[DescribedRow]:
+def inventory(gauges: Collection[Gauge]) -> Query[DescribedRow]:
     """Every device, with the peak of each gauge."""
     text = _each(gauges, _highest, _DESCRIPTION, *CLUSTER_LABELS)
     return Query("gpu_inventory", DescribedRow, text, _BY_DEVICE, max)
 
 
-def peaks(name: str, gauges: Iterable[Gauge]) -> Query[Row]:
+def peaks(name: str, gauges: Collection[Gauge]) -> Query[Row]:
     return Query(name, Row, _each(gauges, _highest), _BY_DEVICE, max)
 
 
-def reporting(gauges: Iterable[Gauge]) -> Query[Row]:
+def reporting(gauges: Collection[Gauge]) -> Query[Row]:
     """The gauges that have a possible sample."""
 
     def lowest(scope: Scope, gauge: Gauge) -> str:
@@ -188,12 +187,11 @@ def reporting(gauges: Iterable[Gauge]) -> Query[Row]:
     return Query("gpu_reporting", Row, _each(gauges, lowest), _BY_DEVICE, max)
 
 
-def holders(gauges: Iterable[Gauge]) -> Query[DescribedRow]:
-    chosen = list(gauges)
+def holders(gauges: Collection[Gauge]) -> Query[DescribedRow]:
 
     def text(scope: Scope) -> str:
         labels = _names(*_IDENTITY.values(), _DESCRIPTION, _HOLDER_LABELS)
-        seen = "\n  or ".join(_over("count", scope, gauge) for gauge in chosen)
+        seen = "\n  or ".join(_over("count", scope, gauge) for gauge in gauges)
         return f"max by ({labels}) (\n  {seen}\n)"
 
     return Query("gpu_holders", DescribedRow, text, _BY_DEVICE, max)
@@ -213,7 +211,7 @@ def last_busy_hour(gauge: Gauge) -> Query[Row]:
     return Query(f"gpu_last_busy_hour {gauge.metric}", Row, text, _BY_DEVICE, max)
 
 
-def impossible_hours(gauges: Iterable[Gauge]) -> Query[Row]:
+def impossible_hours(gauges: Collection[Gauge]) -> Query[Row]:
     """By the hour: those whose highest sample is impossible, and so hides the others."""
 
     def impossible(scope: Scope, gauge: Gauge) -> str:
@@ -236,9 +234,8 @@ def cards_matcher(vendor: Vendor, cards: Iterable[str]) -> str:
     return one_of("hostname", (card.rpartition("/")[0] for card in cards))
 
 
-def sample_counts(gauges: Iterable[Gauge], step: float) -> Query[Row]:
+def sample_counts(gauges: Collection[Gauge], step: float) -> Query[Row]:
     """By step: how many samples there were, leaving out stretches with NaN or a negative one."""
-    chosen = list(gauges)
 
     def count(scope: Scope, gauge: Gauge) -> str:
         # Whole cards are counted by their compute gauge, and instances by their engine's.
@@ -250,19 +247,18 @@ def sample_counts(gauges: Iterable[Gauge], step: float) -> Query[Row]:
             f"  ))[{duration(step - 1)}:{duration(_COUNTING_SECONDS)}])"
         )
 
-    return Query("gpu_sample_counts", Row, _each(chosen, count), _BY_DEVICE)
+    return Query("gpu_sample_counts", Row, _each(gauges, count), _BY_DEVICE)
 
 
-def activity(gauges: Iterable[Gauge], step: float) -> Query[Row]:
+def activity(gauges: Collection[Gauge], step: float) -> Query[Row]:
     """By step: the highest of the gauges, in percent."""
-    chosen = list(gauges)
 
     def percent(scope: Scope, gauge: Gauge) -> str:
         highest = f"{_over('max', scope, gauge, step)} >= 0{_possible(gauge)}"
         return f"ceil(({highest}) * 100)" if gauge.signal == "engine" else highest
 
     def text(scope: Scope) -> str:
-        return f"max by ({_names(*_IDENTITY.values())}) (\n{_each(chosen, percent)(scope)}\n)"
+        return f"max by ({_names(*_IDENTITY.values())}) (\n{_each(gauges, percent)(scope)}\n)"
 
     return Query("gpu_activity", Row, text, _BY_DEVICE)
 
