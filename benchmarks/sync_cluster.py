@@ -1,4 +1,7 @@
-"""A day of an invented cluster's metrics, as Prometheus blocks that are kept under build/."""
+"""A day of an invented cluster's metrics, as Prometheus blocks that are kept under build/.
+
+Every second workload is rolled out once, at a random time.
+"""
 
 import hashlib
 import random
@@ -22,10 +25,10 @@ _READ_ALL_DAY: Final = (CPU, MEMORY, "_owner", "kube_node_info")
 _LAST_HOUR: Final = 12
 
 
-def blocks(workloads: int, *, rollouts: bool = False) -> Path:
+def blocks(workloads: int) -> Path:
     """The folder, which is written again whenever the code that fills it changes."""
     code = Path(__file__).read_bytes() + Path(builder.__file__).read_bytes()
-    kind = f"prometheus-{'rollouts-' * rollouts}{workloads}"
+    kind = f"prometheus-{workloads}"
     folder = _BUILD / f"{kind}-{hashlib.sha256(code).hexdigest()[:8]}"
     if not folder.exists():
         print(f"writing a day of {workloads * REPLICAS:,} pods, once", flush=True)
@@ -33,12 +36,12 @@ def blocks(workloads: int, *, rollouts: bool = False) -> Path:
             shutil.rmtree(stale)
         unfinished = folder.with_suffix(".unfinished")
         unfinished.mkdir(parents=True)
-        backfill(map(_trimmed, _series(workloads, rollouts)), unfinished)
+        backfill(map(_trimmed, _series(workloads)), unfinished)
         unfinished.rename(folder)
     return folder
 
 
-def _series(workloads: int, rollouts: bool) -> Iterator[Series]:
+def _series(workloads: int) -> Iterator[Series]:
     chance = random.Random(1)
     cluster = Cluster(END)
     nodes = [f"node-{number}" for number in range(workloads * REPLICAS // _PODS_A_NODE)]
@@ -54,7 +57,7 @@ def _series(workloads: int, rollouts: bool) -> Iterator[Series]:
         container = Container(cpu_used=around(cpu, 10), memory_used=around(memory, 18))
         namespace = f"team-{number // _WORKLOADS_A_NAMESPACE}"
         deploy = partial(cluster.deployment, namespace, f"app-{number}")
-        if rollouts and number % 2:
+        if number % 2:
             ago = chance.uniform(0.1, 23.9)
             deploy(chance.sample(nodes, REPLICAS), container, life=(24, ago), revision="old")
             deploy(chance.sample(nodes, REPLICAS), container, life=(ago, 0))

@@ -34,6 +34,19 @@ def test_only_scheduled_and_unfinished_pods_pay(store):
     assert "such as deleted-node" in warned(result)["pods_on_unknown_nodes"]
 
 
+@scenario(hours=1)
+def out_of_touch(cluster):
+    cluster.pod("shop", "running", "a", IDLE)
+    cluster.pod("shop", "unknown", "a", IDLE, phase="Unknown")
+
+
+def test_a_pod_whose_phase_is_unknown_still_holds_its_part_of_the_node(store):
+    assert costs(out_of_touch.result(store)) == {
+        "shop/Pod/running": NODE_COST / 2,
+        "shop/Pod/unknown": NODE_COST / 2,
+    }
+
+
 @scenario()
 def requests(cluster):
     app = Container(cpu=1, memory=1, cpu_used=0.01, memory_used=0.1)

@@ -1,47 +1,54 @@
-"""Checks that a store has what a sync needs, without reading the window."""
+"""Checks that a store has what a sync and a statement need, without reading the window."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
 
 from tonnage.allocation.rightsizing import LEAST_HISTORY_HOURS
 from tonnage.model.errors import SourceError, TransientError
+from tonnage.model.inventory import label_key
 from tonnage.model.notices import Check
 from tonnage.sources.prometheus import gaps, metrics
 from tonnage.sources.prometheus.client import PrometheusClient
-from tonnage.sources.prometheus.labels import POD_NAME, AnyLabels, kubernetes_labels
-from tonnage.sources.prometheus.metrics import Need
-from tonnage.sources.prometheus.promql import Query, Span
-from tonnage.sources.prometheus.scraping import CONTAINERS
-from tonnage.sources.prometheus.survey import Survey, survey
-from tonnage.sources.prometheus.timing import STEP
+from tonnage.sources.prometheus.cluster_info import ClusterInfo, read_cluster_info
+from tonnage.sources.prometheus.labels import POD, AnyLabels, by, kubernetes_labels
+from tonnage.sources.prometheus.metrics import Metric, Prerequisite
+from tonnage.sources.prometheus.promql import Span
+from tonnage.sources.prometheus.retention import hours_kept
+from tonnage.sources.prometheus.scraping import STEP
+from tonnage.sources.reader import HOUR
 
-_HOUR: Final = 3600
-_DAY: Final = 86_400
-_LONGEST_DAYS: Final = 400
 _KEEP_MORE: Final = (
     "Raise --storage.tsdb.retention.time (-retentionPeriod on VictoriaMetrics), or if the server "
     "is new, wait"
 )
-_COUNTED: Final = {
-    metrics.CAPACITY: (),
-    metrics.PODS: (),
-    metrics.PHASES: (),
-    metrics.REQUESTS: (),
-    metrics.POD_OWNERS: (),
-    metrics.CONTROLLER_OWNERS["ReplicaSet"]: (),
-    metrics.CONTROLLER_OWNERS["Job"]: (),
-    metrics.CPU_USAGE: CONTAINERS,
-    metrics.MEMORY_USAGE: CONTAINERS,
-    metrics.AUTOSCALERS: ('scaletargetref_name!=""',),
-    metrics.OOM_KILLS: (),
-}
-_ANY_NODE: Final = Query(
-    "retention",
-    AnyLabels,
-    lambda q: f"count(count_over_time({q.metric(metrics.NODES.metric)}[1h]))",
+# Of capacity and requests, those of any resource count.
+_COUNTED: Final = (
+    replace(metrics.CAPACITY, matchers=()),
+    metrics.PODS,
+    metrics.PHASES,
+    replace(metrics.REQUESTS, matchers=()),
+    metrics.POD_OWNERS,
+    metrics.CONTROLLER_OWNERS["ReplicaSet"],
+    metrics.CONTROLLER_OWNERS["Job"],
+    metrics.CPU_USAGE,
+    metrics.MEMORY_USAGE,
+    metrics.AUTOSCALERS,
+    metrics.LAST_TERMINATIONS,
 )
+# Where a team's label is looked for.
+_LABELLED: Final = {
+    "pods": metrics.POD_LABELS,
+    "namespaces": metrics.NAMESPACE_LABELS,
+    **{
+        f"{k.lower()}s": metric
+        for k, metric in metrics.WORKLOAD_LABELS.items()
+        if k != "ReplicaSet"
+    },
+}
 
 
 def diagnose(client: PrometheusClient, window: Span) -> list[Check]:
@@ -55,9 +62,9 @@ def diagnose(client: PrometheusClient, window: Span) -> list[Check]:
 
 
 def _checks(client: PrometheusClient, window: Span) -> Iterator[Check]:
-    found: Survey | None = None
+    found: ClusterInfo | None = None
     try:
-        found = survey(client, window)
+        found = read_cluster_info(client, window)
         nodes = Check(metrics.NODES.metric, "ok", f"{len(found.nodes):,} present")
     except SourceError as error:
         if error.code != metrics.NODES.code:
@@ -67,11 +74,11 @@ def _checks(client: PrometheusClient, window: Span) -> Iterator[Check]:
     yield nodes
 
     lately = window.last(max(2 * STEP, window.end - found.moment.start if found else 0))
-    counted = dict(_COUNTED)
+    counted = list(_COUNTED)
     if found and any(node.compute == "fargate" for node in found.nodes):
-        counted[metrics.FARGATE_SIZES] = ('annotation_capacity_provisioned!=""',)
+        counted.append(metrics.FARGATE_SIZES)
     with client.pool() as pool:
-        yield from pool.map(lambda need: _counted(client, lately, need, *counted[need]), counted)
+        yield from pool.map(partial(_counted, client, lately), counted)
     yield from (_labels(client, lately, n) for n in (metrics.POD_LABELS, metrics.NAMESPACE_LABELS))
     if found:
         yield from _nodes(found)
@@ -79,36 +86,33 @@ def _checks(client: PrometheusClient, window: Span) -> Iterator[Check]:
         yield _retention(client, window)
 
 
-def _counted(client: PrometheusClient, span: Span, need: Need, *matchers: str) -> Check:
-    query = Query(
-        need.metric,
-        AnyLabels,
-        lambda q: f"count(count_over_time({q.metric(need.metric, *matchers)}[{q.window}]))",
-        POD_NAME,
+def _counted(client: PrometheusClient, span: Span, metric: Prerequisite) -> Check:
+    query = metric.query(
+        metric.metric, AnyLabels, lambda m, q: f"count(count_over_time({m}[{q.window}]))"
     )
     count = sum(value for _, value in client.instant(query, span))
-    return Check(need.metric, "ok", f"{count:,.0f} series") if count else need.check()
+    return Check(metric.metric, "ok", f"{count:,.0f} series") if count else metric.check()
 
 
-def _labels(client: PrometheusClient, span: Span, need: Need) -> Check:
-    query = Query(
-        need.metric,
+def _labels(client: PrometheusClient, span: Span, metric: Prerequisite) -> Check:
+    keys = sorted(_label_keys(client, span, metric, f"without ({', '.join(POD)})"))
+    return Check(metric.metric, "ok", f"Keys: {', '.join(keys)}") if keys else metric.check()
+
+
+def _label_keys(client: PrometheusClient, span: Span, metric: Metric, grouping: str) -> set[str]:
+    query = metric.query(
+        metric.metric,
         AnyLabels,
-        lambda q: (
-            "count without (uid, pod, exported_pod, namespace, exported_namespace) "
-            f"(count_over_time({q.metric(need.metric)}[{q.window}]))"
-        ),
-        POD_NAME,
+        lambda m, q: f"count {grouping} (count_over_time({m}[{q.window}]))",
     )
-    keys = sorted({key for row, _ in client.instant(query, span) for key in kubernetes_labels(row)})
-    return Check(need.metric, "ok", f"Keys: {', '.join(keys)}") if keys else need.check()
+    return {key for row, _ in client.instant(query, span) for key in kubernetes_labels(row)}
 
 
-def _nodes(found: Survey) -> Iterator[Check]:
+def _nodes(found: ClusterInfo) -> Iterator[Check]:
     if whose := gaps.untyped(found.nodes):
-        yield metrics.NODE_TYPES.check(whose)
+        yield metrics.NODE_LABELS.check(whose)
     else:
-        yield Check(metrics.NODE_TYPES.metric, "ok", "Every node has its instance type")
+        yield Check(metrics.NODE_LABELS.metric, "ok", "Every node has its instance type")
     if lacking := len(found.nodes) - len(found.own_usage):
         yield Check(
             "node usage",
@@ -124,7 +128,7 @@ def _nodes(found: Survey) -> Iterator[Check]:
         )
 
 
-def _interval(found: Survey) -> Check:
+def _interval(found: ClusterInfo) -> Check:
     seconds = found.scraping.interval
     detail = f"Samples are {seconds:,.0f} s apart"
     if seconds <= STEP * 1.1:
@@ -134,19 +138,40 @@ def _interval(found: Survey) -> Check:
 
 
 def _retention(client: PrometheusClient, window: Span) -> Check:
-    """Looks for nodes at every midnight, and then at every hour of the day before the first."""
-    earliest = window.end
-    for step, steps in ((_DAY, _LONGEST_DAYS), (_HOUR, 24)):
-        end = earliest // step * step
-        rows = client.range(_ANY_NODE, Span(end - steps * step, end), step)
-        earliest = min([earliest, *(points[0][0] for _, points in rows)])
-    hours = (window.end - earliest) / _HOUR
+    hours = hours_kept(client, window.end)
     detail = (
         f"Data goes back about {f'{hours:.0f} hours' if hours < 48 else f'{hours / 24:.0f} days'}"
     )
     if hours < LEAST_HISTORY_HOURS:
         detail += f", and right-sizing needs {LEAST_HISTORY_HOURS} hours"
         return Check("retention", "warning", detail, _KEEP_MORE)
-    if hours + 1 < window.seconds / _HOUR:
+    if hours + 1 < window.seconds / HOUR:
         return Check("retention", "warning", f"{detail}, less than the window", _KEEP_MORE)
     return Check("retention", "ok", detail)
+
+
+def check_labels(client: PrometheusClient, span: Span, keys: Sequence[str]) -> list[Check]:
+    """Whether each key is exported, and if not, what makes kube-state-metrics export it."""
+    # Old versions of kube-state-metrics leave a key's capitals as they are.
+    spellings = {
+        f"label_{spelled}"
+        for key in keys
+        for spelled in (label_key(key), re.sub(r"\W", "_", key, flags=re.ASCII))
+    }
+    read = partial(_label_keys, client, span, grouping=by(*sorted(spellings)))
+    with client.pool() as pool:
+        exported = dict(zip(_LABELLED, pool.map(read, _LABELLED.values()), strict=True))
+    return [_key(key, [r for r, its in exported.items() if label_key(key) in its]) for key in keys]
+
+
+def _key(key: str, having: Sequence[str]) -> Check:
+    entries = ",".join(f"{resource}=[{key}]" for resource in having or _LABELLED)
+    if having:
+        return Check(f"label {key}", "ok", f"Exported, as by {entries}")
+    return Check(
+        f"label {key}",
+        "warning",
+        f"No pod, workload or namespace in Prometheus has the label {key}, so nothing matches it",
+        f"Start kube-state-metrics with --metric-labels-allowlist=nodes=[*],{entries}, "
+        "keeping the keys that it has. Only days after that will have the label",
+    )

@@ -1,48 +1,112 @@
-"""Says what a sync lacked, by the name of the metric, and how to get it."""
+"""Says what a snapshot or a day lacked, by the name of the metric, and how to get it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from math import fsum
+from typing import Final
+
+from msgspec.structs import replace
 
 from tonnage.allocation.rightsizing import LEAST_HISTORY_HOURS
 from tonnage.model.errors import SourceError
-from tonnage.model.inventory import Inventory, Node
-from tonnage.model.notices import Notice
+from tonnage.model.inventory import Inventory, Node, Placement
+from tonnage.model.notices import Notice, counted
 from tonnage.sources.prometheus import metrics
-from tonnage.sources.prometheus.owners import Owners
-from tonnage.sources.prometheus.pod_facts import PodFacts
-from tonnage.sources.prometheus.pods import Pod
-from tonnage.sources.prometheus.shards import Part
+from tonnage.sources.prometheus.metrics import Prerequisite
+from tonnage.sources.prometheus.pods import PastPod, Pod, PodFacts, PodTimelines
+from tonnage.sources.prometheus.timelines import Clock, Presence, any_of, steps_of
+from tonnage.sources.prometheus.workloads import Owners, Settings
+
+# Kubernetes takes some minutes to clear away the pods of a node that has gone.
+_USUAL_HOURS_AFTER_A_NODE: Final = 0.25
+# Some pods are always too new, or too short-lived, to have been scraped twice.
+_USUAL_SHARE_UNMEASURED: Final = 0.1
 
 
-def no_pods(facts: PodFacts, scheduled: Sequence[Pod]) -> SourceError:
-    if not facts.sightings:
-        return metrics.PODS.error()
+def no_pods(
+    *, exported: bool, scheduled: bool, unfinished: bool, lacking_phase: str
+) -> SourceError:
+    """The first thing that no pod was."""
     if not scheduled:
-        return metrics.PODS.error(" with a node label")
-    if not any(pod.holds_resources for pod in scheduled):
-        return metrics.PHASES.error(" that says a pod on a node is Pending or Running")
+        return metrics.PODS.error(" with a node label" if exported else "")
+    if not unfinished:
+        return metrics.PHASES.error(f" that says a pod on a node {lacking_phase}")
     return metrics.PODS.error(f" whose node is in {metrics.NODES.metric}")
 
 
-def notices(
-    inventory: Inventory, read: Part, scheduled: Sequence[Pod], owners: Owners
+def of_snapshot(
+    inventory: Inventory, facts: PodFacts, settings: Settings, pods: Sequence[Pod], owners: Owners
 ) -> Iterator[Notice]:
-    nodes = inventory.nodes
-    if whose := untyped(nodes):
-        yield metrics.NODE_TYPES.notice(whose)
-    if unsized := sum(node.cpu is None or node.memory_bytes is None for node in nodes):
-        yield metrics.CAPACITY.notice(_for(unsized, len(nodes), "node"))
-    if not read.pods.requests:
+    yield from _of_inventory(inventory, owners, _for)
+    yield from _without_phase(sum(not pod.phases for pod in pods), len(pods))
+    if not facts.requests:
         yield metrics.REQUESTS.notice()
-    if not read.pods.owners:
+    if not facts.owners:
         yield metrics.POD_OWNERS.notice()
-    for kind, need in metrics.CONTROLLER_OWNERS.items():
-        roots = [(w.namespace, kind, w.name) for w in inventory.workloads if w.kind == kind]
-        if unknown := sum(not owners.knows(root) for root in roots):
-            yield need.notice(_for(unknown, len(roots), kind))
-    if read.settings and read.settings.autoscalers_without_target:
+    if settings.autoscalers_without_target:
         yield metrics.AUTOSCALERS.notice(" that names each autoscaler's target")
-    yield from _left_out(scheduled, {node.name for node in nodes})
-    yield from _usage(inventory)
+    nodes = {node.name for node in inventory.nodes}
+    if strays := [pod.node for pod in pods if pod.holds_resources and pod.node not in nodes]:
+        yield Notice(
+            "pods_on_unknown_nodes",
+            f"Pods on nodes that are not in {metrics.NODES.metric}, such as {min(strays)}, are "
+            f"left out ({len(strays):,} in all). That is usual just after a node goes; if it "
+            "lasts, check that the selector keeps every node.",
+        )
+    for metric, unknown, total in _unmeasured(inventory.placements, len):
+        yield metric.notice(_for(int(unknown), int(total), "pod"))
+    hours = [workload.history.hours for workload in inventory.workloads if workload.history]
+    if hours and max(hours) < LEAST_HISTORY_HOURS:
+        yield Notice(
+            "short_history",
+            f"The window holds {max(hours):.1f} hours of usage, and right-sizing needs "
+            f"{LEAST_HISTORY_HOURS}. Use a longer window, or try again when Prometheus has more.",
+        )
+
+
+def of_day(
+    inventory: Inventory,
+    read: PodTimelines,
+    clock: Clock,
+    pods: Sequence[tuple[PastPod, Sequence[Presence]]],
+    owners: Owners,
+) -> Iterator[Notice]:
+    """Each pod comes with its time on each machine."""
+    yield from _of_inventory(inventory, owners, lambda count, total, noun: f" for some {noun}s")
+    yield from _without_phase(sum(not pod.has_phase for pod, _ in pods), len(pods))
+    if not read.owners:
+        yield replace(metrics.POD_OWNERS, loss="pods may lack their workloads").notice()
+    with_pods = any_of(presence.steps for _, placed in pods for presence in placed)
+    if hours := Presence(clock.covered & ~with_pods).hours:
+        yield Notice(
+            "hours_without_pods",
+            f"For {hours:.2f} hours Prometheus has nodes and no unfinished pod on any, so those "
+            f"hours are shared by the rest of the day's pods, or idle. {metrics.PODS.fix}.",
+        )
+    with_requests = steps_of((*read.timelines["requests"], *read.timelines["scheduled"]))
+    if hours := Presence(with_pods & ~with_requests).hours:
+        yield metrics.REQUESTS.notice(f" for {hours:.2f} hours")
+    if strays := [
+        pod.node
+        for pod, placed in pods
+        if pod.presence.hours - _hours(placed) > _USUAL_HOURS_AFTER_A_NODE
+    ]:
+        yield Notice(
+            "pods_on_unknown_nodes",
+            f"Pods ({len(strays):,} in all) name a node, such as {min(strays)}, at times when "
+            f"{metrics.NODES.metric} lacks it, and those hours are left out. If the node did exist "
+            "then, check that every shard of kube-state-metrics was scraped.",
+        )
+    for metric, unknown, total in _unmeasured(inventory.placements, _hours):
+        metric = replace(metric, loss="those pods count by their requests alone")
+        yield metric.notice(f" for {unknown / total:.0%} of pods' hours")
+
+
+def day_without_nodes() -> Notice:
+    return Notice(
+        "no_node_data",
+        f"Prometheus has no {metrics.NODES.metric} for this day. If the cluster existed and the "
+        "day is within the server's retention, check the selector and the tenant.",
+    )
 
 
 def untyped(nodes: Sequence[Node]) -> str | None:
@@ -59,38 +123,41 @@ def unscraped(nodes: Collection[str], total: int) -> Notice:
     )
 
 
-def _left_out(scheduled: Sequence[Pod], nodes: set[str]) -> Iterator[Notice]:
-    if unknown := sum(not pod.phases for pod in scheduled):
-        whose = _for(unknown, len(scheduled), "pod")
-        message = f"Prometheus has no {metrics.PHASES.metric}{whose}; they are left out. "
-        yield Notice("missing_phases", f"{message}{metrics.PHASES.fix}.")
-    if strays := [pod.node for pod in scheduled if pod.holds_resources and pod.node not in nodes]:
-        yield Notice(
-            "pods_on_unknown_nodes",
-            f"Pods on nodes that are not in {metrics.NODES.metric}, such as {min(strays)}, are "
-            "left "
-            f"out ({len(strays):,} in all). That is usual just after a node goes; if it lasts, "
-            "check that the selector keeps every node.",
-        )
+def _of_inventory(
+    inventory: Inventory, owners: Owners, whose: Callable[[int, int, str], str]
+) -> Iterator[Notice]:
+    nodes = inventory.nodes
+    if lacking := untyped(nodes):
+        yield metrics.NODE_LABELS.notice(lacking)
+    if unsized := sum(node.cpu is None or node.memory_bytes is None for node in nodes):
+        yield metrics.CAPACITY.notice(whose(unsized, len(nodes), "node"))
+    for kind, metric in metrics.CONTROLLER_OWNERS.items():
+        roots = [(w.namespace, kind, w.name) for w in inventory.workloads if w.kind == kind]
+        if unknown := sum(not owners.knows(root) for root in roots):
+            yield metric.notice(whose(unknown, len(roots), kind))
 
 
-def _usage(inventory: Inventory) -> Iterator[Notice]:
-    placements = inventory.placements
-    for need, unknown in (
-        (metrics.CPU_USAGE, sum(each.cpu_usage is None for each in placements)),
-        (metrics.MEMORY_USAGE, sum(each.memory_usage_bytes is None for each in placements)),
+def _without_phase(count: int, total: int) -> Iterator[Notice]:
+    if count:
+        lack = f"Prometheus has no {metrics.PHASES.metric}{_for(count, total, 'pod')}"
+        yield Notice("missing_phases", f"{lack}; they are left out. {metrics.PHASES.fix}.")
+
+
+def _unmeasured(
+    placements: Sequence[Placement], weigh: Callable[[Sequence[Placement]], float]
+) -> Iterator[tuple[Prerequisite, float, float]]:
+    """Each usage metric that more pods lack than is usual, with their weight and that of all."""
+    for metric, lacking in (
+        (metrics.CPU_USAGE, [each for each in placements if each.cpu_usage is None]),
+        (metrics.MEMORY_USAGE, [each for each in placements if each.memory_usage_bytes is None]),
     ):
-        # A few pods are always too new to have been scraped twice.
-        if unknown > len(placements) / 10:
-            yield need.notice(_for(unknown, len(placements), "pod"))
-    hours = [workload.history.hours for workload in inventory.workloads if workload.history]
-    if hours and max(hours) < LEAST_HISTORY_HOURS:
-        yield Notice(
-            "short_history",
-            f"The window holds {max(hours):.1f} hours of usage, and right-sizing needs "
-            f"{LEAST_HISTORY_HOURS}. Use a longer window, or try again when Prometheus has more.",
-        )
+        if (unknown := weigh(lacking)) > (total := weigh(placements)) * _USUAL_SHARE_UNMEASURED:
+            yield metric, unknown, total
+
+
+def _hours(things: Iterable[Placement | Presence]) -> float:
+    return fsum(each.hours for each in things)
 
 
 def _for(count: int, total: int, noun: str) -> str:
-    return f" for {count:,} of {total:,} {noun}{'s' * (total != 1)}"
+    return f" for {count:,} of {counted(total, noun)}"

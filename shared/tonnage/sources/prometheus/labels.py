@@ -1,6 +1,10 @@
-"""The labels that rows are read into, and those that tell a shared store's clusters apart."""
+"""The labels that rows are read into, and those that tell a shared store's clusters apart.
 
-from collections.abc import Iterable, Mapping
+Where a scrape does not honour a series' own labels, the exporter's `namespace` or `node` takes the
+name and the series' own becomes `exported_namespace` or `exported_node`. It differs label by label.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -11,15 +15,11 @@ from tonnage.model.notices import first_few
 from tonnage.sources.prometheus.promql import quote
 
 AnyLabels = dict[str, str]
+Rows = Sequence[tuple[AnyLabels, float]]
 # Namespace, name and uid. kube-state-metrics 1.x gives the uid only on `kube_pod_info`.
 PodKey = tuple[str, str, str]
 CLUSTER_LABELS: Final = ("cluster", "cluster_name", "k8s_cluster_name")
 _MOST_LISTED: Final = 20
-
-
-# PART: The labels that rows are read into. Where a scrape does not honour a series' own labels, the
-# PART: exporter's `namespace` or `node` takes the name and the series' own becomes
-# PART: `exported_namespace` or `exported_node`. It differs label by label.
 
 
 def both(*labels: str) -> tuple[str, ...]:
@@ -46,6 +46,13 @@ def kubernetes_labels(labels: Mapping[str, str]) -> dict[str, str]:
         for key, value in sorted(labels.items())
         if key.startswith("label_")
     }
+
+
+def oldest_first(dated: Rows) -> list[tuple[AnyLabels, AnyLabels]]:
+    """Each `kube_*_labels` series that has any, with its object's labels. Later ones are truer."""
+    found = [(seen, labels, row) for row, seen in dated if (labels := kubernetes_labels(row))]
+    found.sort(key=lambda each: (each[0], list(each[1].items())))
+    return [(row, labels) for _, labels, row in found]
 
 
 class PodRow(Struct, omit_defaults=True, gc=False):
@@ -84,6 +91,10 @@ class PodRow(Struct, omit_defaults=True, gc=False):
     def key(self) -> PodKey:
         return self.namespace, self.pod, self.uid
 
+    @property
+    def exporter(self) -> tuple[str, str]:
+        return self.job, self.instance
+
 
 class Host(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
     """Where a usage series says it was scraped."""
@@ -105,9 +116,6 @@ class Cgroup(Host, frozen=True, order=True, omit_defaults=True, gc=False):
     container: str = ""
     id: str = ""
     name: str = ""
-
-
-# PART: Refuses to merge the clusters of a shared store.
 
 
 def require_one_cluster(series: Iterable[Mapping[str, str]]) -> None:

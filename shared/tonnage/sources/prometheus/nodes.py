@@ -1,103 +1,196 @@
-"""What kube-state-metrics says of each present machine."""
+"""Nodes as kube-state-metrics reports them: those present at a moment, and those of a day.
+
+A name or an address can pass from one machine to the next, and only the provider id in the node's
+info tells them apart.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Node, NodeStatus, Taint
+from tonnage.model.notices import Notice
 from tonnage.sources.kubernetes.node_labels import node_from_labels
-from tonnage.sources.kubernetes.requests import GPUS, RESOURCES
-from tonnage.sources.prometheus.client import PrometheusClient
-from tonnage.sources.prometheus.labels import AnyLabels, both, by, kubernetes_labels, own
-from tonnage.sources.prometheus.machines import Machine, exporter
-from tonnage.sources.prometheus.promql import Query, Scope, Span
-from tonnage.sources.prometheus.timing import current
-
-Rows = list[tuple[AnyLabels, float]]
-
-_NODE: Final = both("node")
-_STATUS: Final[dict[str, NodeStatus]] = {"True": "Ready", "False": "NotReady", "Unknown": "Unknown"}
-
-
-def _last_seen(name: str, metric: str) -> Query[AnyLabels]:
-    return Query(name, AnyLabels, lambda q: f"timestamp({q.metric(metric)})", _NODE)
-
-
-def _amounts(name: str, metric: str) -> Query[AnyLabels]:
-    def text(q: Scope) -> str:
-        latest = f"last_over_time({q.metric(metric, RESOURCES)}[{q.window}])"
-        return f"max {by(*_NODE, 'resource')} ({latest})"
-
-    return Query(name, AnyLabels, text, _NODE)
-
-
-_QUERIES: Final = (
-    _last_seen("node labels", "kube_node_labels"),
-    _last_seen("node taints", "kube_node_spec_taint"),
-    _last_seen("node roles", "kube_node_role"),
-    _amounts("node capacity", "kube_node_status_capacity"),
-    _amounts("node allocatable", "kube_node_status_allocatable"),
-    Query(
-        "node conditions",
-        AnyLabels,
-        lambda q: (
-            f"max {by(*_NODE, 'condition', 'status')} "
-            f"(last_over_time({q.metric('kube_node_status_condition')}[{q.window}]) == 1)"
-        ),
-        _NODE,
-    ),
+from tonnage.sources.kubernetes.requests import GPUS
+from tonnage.sources.prometheus import metrics
+from tonnage.sources.prometheus.client import Points, PrometheusClient
+from tonnage.sources.prometheus.labels import (
+    CLUSTER_LABELS,
+    AnyLabels,
+    Host,
+    Rows,
+    kubernetes_labels,
+    own,
+    require_one_cluster,
+)
+from tonnage.sources.prometheus.promql import Scope, Span
+from tonnage.sources.prometheus.scraping import STEP, current
+from tonnage.sources.prometheus.timelines import (
+    Presence,
+    Seen,
+    SeenRows,
+    TimelineReader,
+    amounts,
+    any_of,
+    during,
+    existence,
+    labelling,
+    presence_of,
+    steps_of,
 )
 
+_STATUS: Final[dict[str, NodeStatus]] = {"True": "Ready", "False": "NotReady", "Unknown": "Unknown"}
+_DETAILS: Final = (*metrics.NODES.labels, "kubelet_version")
+_LAST_SEEN: Final = {
+    "labels": metrics.NODE_LABELS.last_seen(),
+    "taints": metrics.TAINTS.last_seen(),
+    "roles": metrics.ROLES.last_seen(),
+}
+_SIZES: Final = {"capacity": metrics.CAPACITY, "allocatable": metrics.ALLOCATABLE}
+_PRESENT: Final = {
+    **_LAST_SEEN,
+    **{kind: metric.over_time("last", AnyLabels) for kind, metric in _SIZES.items()},
+    "conditions": metrics.CONDITIONS.over_time("last", AnyLabels, " == 1"),
+}
+_TIMELINES: Final = {
+    "info": existence(replace(metrics.NODES, labels=(*_DETAILS, *CLUSTER_LABELS)), is_timed=True),
+    "labels": labelling(metrics.NODE_LABELS),
+    **{kind: amounts(metric) for kind, metric in _SIZES.items()},
+}
+_PAST: Final = replace(metrics.NODES, title="past nodes").over_time("max", AnyLabels)
 
-def read_node_rows(client: PrometheusClient, moment: Span) -> list[Rows]:
-    return client.instants(_QUERIES, moment)
+
+class Machine(Struct, order=True):
+    name: str
+    provider_id: str
+    address: str
+    kubelet_version: str = ""
+    # Until then its name or its address was another machine's.
+    since: float = 0.0
+    # Its kubelet may not have been scraped yet.
+    is_new: bool = False
 
 
-def describe(machines: Sequence[Machine], rows: Sequence[Rows], interval: float) -> list[Node]:
-    """One node for each machine, from what `read_node_rows` gave."""
-    dated = [
-        current([(row, exporter(row[0]), row[1]) for row in kind], interval) for kind in rows[:3]
-    ]
-    kinds = [_by_node(kind) for kind in (*dated, *rows[3:])]
-    return [_node(machine, *(kind[machine.name] for kind in kinds)) for machine in machines]
+class MachineIndex:
+    """Finds the machine that a usage series came from."""
+
+    def __init__(self, machines: Sequence[Machine]) -> None:
+        self._by_name = {machine.name: machine for machine in machines}
+        self._by_address = {machine.address: machine for machine in machines if machine.address}
+
+    def find(self, host: Host) -> Machine | None:
+        """By `node`, or else by `instance` as the node's name or its internal address."""
+        if node := host.exported_node or host.node:
+            return self._by_name.get(node)
+        instance = host.exported_instance or host.instance
+        for name in (instance, instance.rpartition(":")[0].strip("[]")):
+            if found := self._by_name.get(name) or self._by_address.get(name):
+                return found
+        return None
 
 
-def _node(
-    machine: Machine,
-    labels: Rows,
-    taints: Rows,
-    roles: Rows,
-    capacities: Rows,
-    allocatables: Rows,
-    conditions: Rows,
-) -> Node:
-    known: dict[str, str] = {}
-    for row in _its_own(machine, labels):
-        known |= kubernetes_labels(row)
-    node = node_from_labels(machine.name, known, machine.provider_id)
-    capacity, allocatable = _by_resource(capacities), _by_resource(allocatables)
-    states = dict(
-        sorted((r.get("condition", ""), r.get("status", "").title()) for r, _ in conditions)
+class NodePeriod(Struct):
+    """The part of a day that one machine was in the cluster as one instance type."""
+
+    node: Node
+    presence: Presence
+    address: str
+
+
+def read_machines(
+    client: PrometheusClient,
+    window: Span,
+    recent: Sequence[tuple[AnyLabels, Points]],
+    interval: float,
+) -> list[Machine]:
+    """Those that exist at the end of `recent`, by name."""
+    sightings = [(labels, points[-1][0]) for labels, points in recent]
+    present = sorted((seen, _machine(row)) for row, seen in _current(sightings, interval))
+    machines = sorted({machine.name: machine for _, machine in present}.values())
+    settled = {_identity(row) for row, points in recent if points[0][0] < window.end - 3 * STEP}
+    for machine in machines:
+        machine.is_new = (machine.name, machine.provider_id) not in settled
+    if any(_successions(machines, client.instant(_PAST, window))):
+        # Recent samples say exactly when a machine ended, and the steps only roughly.
+        exact = {_identity(labels) for labels, _ in sightings}
+        ends = client.instant(replace(_PAST, name="ends of past nodes", text=_last_step), window)
+        rough = [row for row in ends if _identity(row[0]) not in exact]
+        last_seen = {machine.name: seen for seen, machine in present}
+        for machine, ended in _successions(machines, [*rough, *sightings]):
+            if ended < last_seen[machine.name]:
+                machine.since = max(machine.since, ended)
+    return machines
+
+
+def _last_step(q: Scope) -> str:
+    """When a series ended: `timestamp` in a subquery is far slower."""
+    seen = f"count_over_time({metrics.NODES.select(q)}[{STEP}s]) * 0 + time()"
+    return f"max {metrics.NODES.grouping} (max_over_time(({seen})[{q.window}:{STEP}s]))"
+
+
+def _successions(machines: Sequence[Machine], rows: Rows) -> Iterator[tuple[Machine, float]]:
+    """Each present machine, with the value of every row about another that it took over from."""
+    by_name = {machine.name: machine for machine in machines}
+    by_address = grouped(machines, lambda machine: machine.address)
+    for labels, value in rows:
+        past = _machine(labels)
+        if heir := by_name.get(past.name):
+            # A new node has no provider id for its first moments.
+            if past.provider_id and heir.provider_id not in ("", past.provider_id):
+                yield heir, value
+        elif past.address:
+            yield from ((heir, value) for heir in by_address.get(past.address, ()))
+
+
+def shared_names(recent: Sequence[tuple[AnyLabels, Points]]) -> list[Notice]:
+    """One cluster cannot have two machines of one name in the same scrape."""
+    ids = defaultdict(set)
+    for labels, points in recent:
+        name, provider_id = _identity(labels)
+        ids[name, points[-1][0]].add(provider_id)
+    names = [name for (name, _), its in ids.items() if len(its - {""}) > 1]
+    if not names:
+        return []
+    message = (
+        f"Several machines have the node name {min(names)} at once, and only one is counted. If "
+        "this Prometheus holds several clusters, pick one with a selector."
     )
-    marks = {
-        (own(row, "key"), own(row, "value"), own(row, "effect"))
-        for row in _its_own(machine, taints)
-    }
+    return [Notice("shared_node_name", message)]
+
+
+def read_present_nodes(
+    client: PrometheusClient, moment: Span, machines: Sequence[Machine], interval: float
+) -> list[Node]:
+    """One for each machine."""
+    named = {}
+    for kind, rows in zip(_PRESENT, client.instants([*_PRESENT.values()], moment), strict=True):
+        present = _current(rows, interval) if kind in _LAST_SEEN else rows
+        named[kind] = grouped(present, lambda row: own(row[0], "node"))
+    return [
+        _present_node(machine, {kind: rows.get(machine.name, ()) for kind, rows in named.items()})
+        for machine in machines
+    ]
+
+
+def _present_node(machine: Machine, rows: Mapping[str, Rows]) -> Node:
+    labels, taints, roles = (_its_own(machine, rows[kind]) for kind in _LAST_SEEN)
+    sizes = {kind: _largest(rows[kind]) for kind in _SIZES}
+    node, pods = _node(machine, labels, **sizes), sizes["capacity"].get("pods")
+    states = dict(
+        sorted((r.get("condition", ""), r.get("status", "").title()) for r, _ in rows["conditions"])
+    )
+    marks = {(own(row, "key"), own(row, "value"), own(row, "effect")) for row in taints}
     return replace(
         node,
-        kubelet_version=machine.kubelet_version or None,
         status=_STATUS.get(states.get("Ready", "")),
         conditions=states,
-        roles=tuple(sorted({*node.roles, *(own(r, "role") for r in _its_own(machine, roles))})),
+        roles=tuple(sorted({*node.roles, *(own(row, "role") for row in roles)})),
         taints=tuple(Taint(key, value or None, effect) for key, value, effect in sorted(marks)),
-        cpu=capacity.get("cpu"),
-        memory_bytes=capacity.get("memory"),
-        pod_capacity=int(capacity["pods"]) if "pods" in capacity else None,
-        gpus=sum(capacity.get(gpu, 0.0) for gpu in GPUS) or None,
-        cpu_allocatable=allocatable.get("cpu"),
-        memory_allocatable_bytes=allocatable.get("memory"),
+        pod_capacity=None if pods is None else int(pods),
     )
 
 
@@ -107,13 +200,109 @@ def _its_own(machine: Machine, dated: Rows) -> list[AnyLabels]:
     return [labels for labels, seen in ordered if seen > machine.since]
 
 
-def _by_node(rows: Iterable[tuple[AnyLabels, float]]) -> Mapping[str, Rows]:
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[own(row[0], "node")].append(row)
-    return grouped
-
-
-def _by_resource(rows: Rows) -> dict[str, float]:
+def _largest(rows: Rows) -> dict[str, float]:
     ascending = sorted(rows, key=lambda row: row[1])
     return {labels.get("resource", ""): value for labels, value in ascending if value > 0}
+
+
+def read_node_periods(timelines: TimelineReader) -> list[NodePeriod]:
+    found = timelines.read_all(_TIMELINES, AnyLabels)
+    _require_one_cluster(found["info"])
+    named = {kind: grouped(rows, lambda r: own(r.labels, "node")) for kind, rows in found.items()}
+    return [
+        period
+        for name in sorted(named["info"].keys() - {""})
+        for period in _periods(name, {kind: rows.get(name, ()) for kind, rows in named.items()})
+    ]
+
+
+def _require_one_cluster(rows: SeenRows) -> None:
+    """Series from before a cluster was given its label are not another cluster's."""
+    named = [row for row in rows if row.labels.keys() & CLUSTER_LABELS]
+    since = presence_of(named)
+    require_one_cluster(r.labels for r in (*named, *rows) if r.presence.overlap(since) > 1)
+    require_one_cluster(row.labels for row in named)
+
+
+def _periods(name: str, rows: Mapping[str, SeenRows]) -> Iterator[NodePeriod]:
+    machines = _by_machine(rows["info"])
+    presences = [presence_of(infos) for infos in machines]
+    for number, (infos, presence) in enumerate(zip(machines, presences, strict=True)):
+        # A name is one machine's at a time.
+        presence = presence.within(~any_of(later.whole_steps for later in presences[number + 1 :]))
+        others = any_of(other.steps for other in presences if other is not presences[number])
+        alone = presence.steps & ~others or presence.steps
+        machine = _machine(infos[-1].labels)
+        for part, labels in _by_type(name, presence, during(rows["labels"], alone)):
+            sizes = {kind: _usual(rows[kind], part.steps & alone or part.steps) for kind in _SIZES}
+            node = _node(machine, [row.labels for row in labels], **sizes)
+            yield NodePeriod(replace(node, hours=part.hours), part, machine.address)
+
+
+def _by_machine(infos: SeenRows) -> list[list[Seen[AnyLabels]]]:
+    """Each machine's rows, the earliest first. A new node has no provider id for a moment."""
+    by_id = grouped(during(infos), lambda row: row.labels.get("provider_id", ""))
+    unidentified = by_id.pop("", [])
+    machines = sorted(by_id.values(), key=lambda rows: rows[-1].presence.order)
+    for row in unidentified if machines else ():
+        later = (rows for rows in machines if rows[-1].presence.order[0] >= row.presence.order[0])
+        next(later, machines[-1]).insert(0, row)
+    return machines or [unidentified]
+
+
+def _by_type(
+    name: str, presence: Presence, labels: SeenRows
+) -> Iterator[tuple[Presence, SeenRows]]:
+    """A machine that is resized, or made again on GKE, keeps its provider id and not its price."""
+    typed = grouped(
+        labels, lambda row: node_from_labels(name, kubernetes_labels(row.labels)).instance_type
+    )
+    untyped = typed.pop(None, [])
+    earliest, *later = sorted(typed.values(), key=lambda rows: rows[-1].presence.order) or [[]]
+    parts = []
+    for rows in reversed(later):
+        steps = steps_of(rows)
+        parts.append((presence.within(steps), rows))
+        presence = presence.within(~steps)
+    parts.append((presence, [*untyped, *earliest]))
+    return (part for part in reversed(parts) if part[0])
+
+
+def _usual(rows: SeenRows, steps: int) -> dict[str, float]:
+    """Each resource's amount for most of the steps."""
+    ordered = sorted(during(rows, steps), key=lambda row: row.presence.overlap(Presence(steps)))
+    sizes = ((row.labels.get("resource", ""), float(row.labels["amount"])) for row in ordered)
+    return {resource: amount for resource, amount in sizes if amount}
+
+
+def _node(
+    machine: Machine,
+    labels: Iterable[AnyLabels],
+    capacity: Mapping[str, float],
+    allocatable: Mapping[str, float],
+) -> Node:
+    """`labels` are its label series, of which the later decide."""
+    known = {key: value for row in labels for key, value in kubernetes_labels(row).items()}
+    return replace(
+        node_from_labels(machine.name, known, machine.provider_id),
+        kubelet_version=machine.kubelet_version or None,
+        cpu=capacity.get("cpu"),
+        memory_bytes=capacity.get("memory"),
+        gpus=sum(capacity.get(gpu, 0.0) for gpu in GPUS) or None,
+        cpu_allocatable=allocatable.get("cpu"),
+        memory_allocatable_bytes=allocatable.get("memory"),
+    )
+
+
+def _machine(labels: AnyLabels) -> Machine:
+    provider_id, address, version = (labels.get(name, "") for name in _DETAILS)
+    return Machine(own(labels, "node"), provider_id, address, version)
+
+
+def _identity(labels: AnyLabels) -> tuple[str, str]:
+    return own(labels, "node"), labels.get("provider_id", "")
+
+
+def _current(rows: Rows, interval: float) -> Rows:
+    dated = [(row, (row[0].get("job"), row[0].get("instance")), row[1]) for row in rows]
+    return current(dated, interval)

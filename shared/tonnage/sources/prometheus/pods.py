@@ -1,22 +1,117 @@
-"""Joins the rows about pods into the pods that hold part of a node."""
+"""Pods as kube-state-metrics and the scheduler report them: those present, and those of a day.
+
+Rows are read shard by shard, and joined into pods once all are in. A pod holds part of its node
+from when it is scheduled until it has finished, as the scheduler counts it.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Final
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Final
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from tonnage.sources.kubernetes.requests import Requests, record
-from tonnage.sources.prometheus.labels import PodKey, PodRow
-from tonnage.sources.prometheus.owners import Owner, controller
-from tonnage.sources.prometheus.pod_facts import PodFacts, Rows
-from tonnage.sources.prometheus.timing import current
+from tonnage.model.grouping import grouped
+from tonnage.model.inventory import Placement
+from tonnage.sources.kubernetes.requests import GPUS, Requests, record
+from tonnage.sources.prometheus import metrics
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.labels import (
+    POD,
+    POD_NAME,
+    AnyLabels,
+    PodKey,
+    PodRow,
+    both,
+    by,
+    kubernetes_labels,
+    oldest_first,
+    own,
+)
+from tonnage.sources.prometheus.promql import Query, Scope, Span, one_of
+from tonnage.sources.prometheus.scraping import current
+from tonnage.sources.prometheus.timelines import (
+    Clock,
+    Presence,
+    Seen,
+    Timeline,
+    TimelineReader,
+    amounts,
+    during,
+    existence,
+    labelling,
+    presence_of,
+    steps_of,
+    stretches,
+)
+from tonnage.sources.prometheus.usage import Run, mean_usage
+from tonnage.sources.prometheus.workloads import Owner, controller
 
-_HOLDING: Final = frozenset({"Pending", "Running"})
-_FINISHED: Final = frozenset({"Succeeded", "Failed"})
+_Values = list[tuple[PodRow, float]]
+_Joined = Iterator[tuple["Pod", PodRow, float]]
+
+_FINISHED: Final = ("Succeeded", "Failed")
+# What decides a pod's cost, by the field of `PodFacts` that each fills. A snapshot reads the latest
+# of each and a day its timeline. Of the first the value matters, and of the second the labels.
+_AMOUNTS: Final = {
+    "requests": metrics.REQUESTS,
+    "init_requests": metrics.INIT_REQUESTS,
+    "cpu_overheads": metrics.CPU_OVERHEAD,
+    "memory_overheads": metrics.MEMORY_OVERHEAD,
+    "scheduled": metrics.SCHEDULED_REQUESTS,
+}
+_INFOS: Final = {"init_containers": metrics.INIT_CONTAINERS, "fargate_sizes": metrics.FARGATE_SIZES}
+_SPEC: Final = _AMOUNTS | _INFOS
+
+_OWNERS: Final = metrics.POD_OWNERS.over_time("max", PodRow, " > 0")
+_NAMES: Final = metrics.PODS.keyed("pod names", *both("pod")).over_time("max", PodRow, " > 0")
+_PRESENT: Final = {
+    "sightings": metrics.PODS.query(
+        "pods", PodRow, lambda m, _: f"max {metrics.PODS.grouping} (timestamp({m}))"
+    ),
+    "phases": metrics.PHASES.over_time("last", PodRow, " == 1"),
+    **{field: metric.over_time("last", PodRow) for field, metric in _SPEC.items()},
+}
+_ENDED: Final = replace(
+    metrics.PHASES, title="finished pods", matchers=(one_of("phase", _FINISHED),)
+).over_time("max", PodRow, " > 0")
+_TIMELINES: Final = {
+    "info": existence(metrics.PODS, is_timed=True),
+    "unfinished": Timeline(
+        replace(
+            metrics.PHASES, title="unfinished pods", matchers=(f'phase!~"{"|".join(_FINISHED)}"',)
+        ),
+        lambda m: f"max {by(*POD)} (sum without (phase) (sum_over_time({m}) > 0))",
+        is_timed=True,
+    ),
+    "mounts": existence(metrics.MOUNTS),
+    **{field: amounts(metric) for field, metric in _AMOUNTS.items()},
+    **{field: existence(metric) for field, metric in _INFOS.items()},
+}
+
+
+class PodFacts(Struct):
+    """What a snapshot's shard read of pods."""
+
+    # The value is the time of the last sample.
+    sightings: _Values = []
+    phases: _Values = []
+    requests: _Values = []
+    init_requests: _Values = []
+    init_containers: _Values = []
+    cpu_overheads: _Values = []
+    memory_overheads: _Values = []
+    scheduled: _Values = []
+    fargate_sizes: _Values = []
+    # These two cover the whole window.
+    owners: _Values = []
+    oom_kills: _Values = []
+    labels: list[tuple[PodKey, dict[str, str]]] = []
 
 
 class Pod(Struct):
+    """A pod at one time."""
+
     key: PodKey
     node: str
     seen: float
@@ -29,36 +124,64 @@ class Pod(Struct):
     @property
     def holds_resources(self) -> bool:
         """Exporters can disagree for a moment, and a pod that has finished never starts again."""
-        return bool(self.phases & _HOLDING) and not self.phases & _FINISHED
+        return bool(self.phases) and self.phases.isdisjoint(_FINISHED)
+
+    def placement(self, workload: int, node: int, runs: Sequence[Run]) -> Placement:
+        cpu, memory = mean_usage(runs, self.requests.long_running)
+        return Placement(
+            workload=workload,
+            node=node,
+            pods=1,
+            cpu_request=self.requests.held("cpu"),
+            memory_request_bytes=self.requests.held("memory"),
+            cpu_usage=cpu,
+            memory_usage_bytes=memory,
+            gpu_request=sum(map(self.requests.held, GPUS)),
+            labels=self.labels or None,
+            provisioned=self.provisioned,
+        )
 
 
-class PodIndex:
-    def __init__(self, pods: Sequence[Pod]) -> None:
-        self._by_name: dict[tuple[str, str], list[Pod]] = defaultdict(list)
-        for pod in pods:
-            self._by_name[pod.key[:2]].append(pod)
-
-    def find(self, key: PodKey) -> list[Pod]:
-        """By namespace and name alone where either side has no uid."""
-        namesakes = self._by_name.get(key[:2], ())
-        return [pod for pod in namesakes if not key[2] or pod.key[2] in ("", key[2])]
-
-    def join(self, rows: Rows) -> Iterator[tuple[Pod, PodRow, float]]:
-        return ((pod, row, value) for row, value in rows for pod in self.find(row.key))
+def read_pod_names(client: PrometheusClient, span: Span) -> list[str]:
+    return sorted({row.pod for row, _ in client.instant(_NAMES, span)})
 
 
-def scheduled_pods(sightings: Rows, interval: float, since: Mapping[str, float]) -> list[Pod]:
+def read_pod_facts(
+    client: PrometheusClient, window: Span, moment: Span, matchers: Sequence[str]
+) -> PodFacts:
+    kills = Query("memory kills", PodRow, _oom_kills, POD_NAME, merge=max)
+    with client.pool() as pool:
+        labelled = pool.submit(client.instant, metrics.POD_LABELS.last_seen(), moment, matchers)
+        reads = {
+            field: pool.submit(client.instant, query, span, matchers)
+            for queries, span in (
+                ({"owners": _OWNERS, "oom_kills": kills}, window),
+                (_PRESENT, moment),
+            )
+            for field, query in queries.items()
+        }
+        labels = [(_key(row), found) for row, found in oldest_first(labelled.result())]
+        return PodFacts(labels=labels, **{field: read.result() for field, read in reads.items()})
+
+
+def _oom_kills(q: Scope) -> str:
+    killed = (metric.select(q, 'reason="OOMKilled"') for metric in metrics.TERMINATIONS)
+    return "\nor ".join(f"max {by(*POD)} (max_over_time({m}[{q.window}]) == 1)" for m in killed)
+
+
+def scheduled_pods(facts: PodFacts, interval: float, since: Mapping[str, float]) -> list[Pod]:
     """The present pods that have a node. `since` says when each node's name changed machine."""
-    # Such an exporter lends its own node to every pod that has none.
-    renaming = {(row.job, row.instance) for row, _ in sightings if row.exported_node}
-    dated = [((row, seen), (row.job, row.instance), seen) for row, seen in sightings]
+    node_of = _node_finder(row for row, _ in facts.sightings)
+    dated = [((row, seen), row.exporter, seen) for row, seen in facts.sightings]
     by_name = defaultdict(list)
     for row, seen in current(dated, interval):
-        node = row.exported_node if (row.job, row.instance) in renaming else row.node
+        node = node_of(row)
         if row.pod and not (node and seen <= since.get(node, 0.0)):
             owner = controller(row.created_by_kind, row.created_by_name)
             by_name[row.namespace, row.pod].append(Pod(row.key, node, seen, owner))
-    return [pod for name in sorted(by_name) for pod in _newest(by_name[name]) if pod.node]
+    pods = [pod for name in sorted(by_name) for pod in _newest(by_name[name]) if pod.node]
+    _add_facts(pods, facts)
+    return pods
 
 
 def _newest(namesakes: list[Pod]) -> list[Pod]:
@@ -71,30 +194,140 @@ def _newest(namesakes: list[Pod]) -> list[Pod]:
     return list({pod.key[2] or pod.node: pod for pod in identified or latest}.values())
 
 
-def add_facts(pods: Sequence[Pod], facts: PodFacts) -> None:
-    index = PodIndex(pods)
-    for pod, row, _ in index.join(facts.phases):
+def _add_facts(pods: Sequence[Pod], facts: PodFacts) -> None:
+    by_name = grouped(pods, lambda pod: pod.key[:2])
+
+    def find(key: PodKey) -> list[Pod]:
+        return [pod for pod in by_name.get(key[:2], ()) if _may_match(pod.key[2], key[2])]
+
+    def join(rows: _Values) -> _Joined:
+        return ((pod, row, value) for row, value in rows for pod in find(row.key))
+
+    for pod, row, _ in join(facts.phases):
         pod.phases.add(row.phase)
-    for pod, row, _ in index.join(facts.fargate_sizes):
+    for pod, row, _ in join(facts.fargate_sizes):
         pod.provisioned = row.annotation_capacity_provisioned
     for key, labels in facts.labels:
-        for pod in index.find(key):
+        for pod in find(key):
             pod.labels |= labels
-    _add_requests(index, facts)
+    _add_requests(join, facts)
 
 
-def _add_requests(index: PodIndex, facts: PodFacts) -> None:
-    for pod, row, value in index.join(facts.requests):
+def _add_requests(join: Callable[[_Values], _Joined], facts: PodFacts) -> None:
+    for pod, row, value in join(facts.requests):
         record(pod.requests.apps.setdefault(row.container, {}), row.resource, value)
-    for pod, row, value in index.join(facts.init_requests):
+    for pod, row, value in join(facts.init_requests):
         record(pod.requests.inits.setdefault(row.container, {}), row.resource, value)
-    for pod, row, _ in index.join(facts.init_containers):
+    for pod, row, _ in join(facts.init_containers):
         pod.requests.inits.setdefault(row.container, {})
         if row.restart_policy == "Always":
             pod.requests.sidecars.add(row.container)
     for resource, rows in (("cpu", facts.cpu_overheads), ("memory", facts.memory_overheads)):
-        for pod, _, value in index.join(rows):
+        for pod, _, value in join(rows):
             record(pod.requests.overhead, resource, value)
-    for pod, row, value in index.join(facts.scheduled):
+    for pod, row, value in join(facts.scheduled):
         if row.node in ("", pod.node):
             record(pod.requests.scheduled, row.resource, value)
+
+
+class _DayRow(PodRow, omit_defaults=True, gc=False):
+    amount: str = "1"
+    persistentvolumeclaim: str = ""
+    # The pod's own, on a row of its labels.
+    pod_labels: dict[str, str] | None = None
+
+
+class PodTimelines(Struct):
+    """What a day's shard read of pods."""
+
+    # By the keys of `_TIMELINES`, and `labels`.
+    timelines: dict[str, list[Seen[_DayRow]]] = {}
+    owners: list[PodRow] = []
+    finished: list[PodRow] = []
+
+
+class PastPod(Struct):
+    """A pod on one node, through a day."""
+
+    key: PodKey
+    node: str
+    created_by: Owner
+    # While it was scheduled and unfinished.
+    presence: Presence
+    has_phase: bool
+    rows: Mapping[str, Sequence[Seen[_DayRow]]]
+
+    def states(self, presence: Presence) -> Iterator[tuple[Pod, Presence]]:
+        """The pod as it was in each stretch in which its requests and labels stayed the same."""
+        changes = (row.presence.steps for kind in (*_SPEC, "labels") for row in self.rows[kind])
+        for steps in stretches(presence.steps, changes):
+            facts: dict[str, Any] = {
+                kind: [(r.labels, float(r.labels.amount)) for r in during(self.rows[kind], steps)]
+                for kind in _SPEC
+            }
+            labels = [
+                (self.key, r.labels.pod_labels or {}) for r in during(self.rows["labels"], steps)
+            ]
+            pod = Pod(self.key, self.node, 0.0, self.created_by)
+            _add_facts([pod], PodFacts(labels=labels, **facts))
+            yield pod, presence.within(steps)
+
+
+def read_pod_timelines(
+    client: PrometheusClient, clock: Clock, matchers: Sequence[str]
+) -> PodTimelines:
+    timelines = TimelineReader(client, clock, matchers)
+    found = timelines.read_all(_TIMELINES, _DayRow)
+    found["labels"] = [
+        Seen(_DayRow(*_key(row.labels), pod_labels=labels), row.presence)
+        for row in timelines.read(labelling(metrics.POD_LABELS), AnyLabels)
+        if (labels := kubernetes_labels(row.labels))
+    ]
+    owners, ended = client.instants([_OWNERS, _ENDED], clock.reached, matchers)
+    return PodTimelines(found, [row for row, _ in owners], [row for row, _ in ended])
+
+
+def past_pods(read: PodTimelines) -> list[PastPod]:
+    """Every pod that had a node, those that had already finished too."""
+    named = {kind: grouped(its, lambda r: r.labels.key[:2]) for kind, its in read.timelines.items()}
+    infos = named.pop("info")
+    node_of = _node_finder(row.labels for row in read.timelines["info"])
+    finished = {row.key for row in read.finished}
+    pods = []
+    for name in sorted(infos):
+        placed = [row for row in infos[name] if node_of(row.labels) and row.labels.pod]
+        for info, presence in _namesakes(placed):
+            rows = {
+                kind: [row for row in found.get(name, ()) if _may_match(info.uid, row.labels.uid)]
+                for kind, found in named.items()
+            }
+            unfinished = presence_of(rows["unfinished"])
+            owner = controller(info.created_by_kind, info.created_by_name)
+            has_phase = bool(unfinished or {info.key, (*name, "")} & finished)
+            pods.append(PastPod(info.key, info.node, owner, presence & unfinished, has_phase, rows))
+    return pods
+
+
+def _namesakes(infos: Sequence[Seen[_DayRow]]) -> Iterator[tuple[_DayRow, Presence]]:
+    """Each pod's latest row, and its time. A row without a uid may repeat one that has it."""
+    identified = steps_of(row for row in infos if row.labels.uid)
+    by_pod = grouped(infos, lambda row: (row.labels.uid, row.labels.node))
+    for (uid, _), rows in sorted(by_pod.items()):
+        presence = presence_of(rows)
+        latest = max(rows, key=lambda row: (row.presence.order, row.labels.created_by_name))
+        yield latest.labels, presence if uid else presence.within(~identified)
+
+
+def _node_finder(infos: Iterable[PodRow]) -> Callable[[PodRow], str]:
+    """An exporter whose labels are renamed lends its own node to every pod that has none."""
+    renaming = {row.exporter for row in infos if row.exported_node}
+    return lambda row: row.exported_node if row.exporter in renaming else row.node
+
+
+def _may_match(uid: str, other: str) -> bool:
+    """Namesakes are taken for one pod where either has no uid."""
+    return uid == other or not uid or not other
+
+
+def _key(series: AnyLabels) -> PodKey:
+    return own(series, "namespace"), own(series, "pod"), own(series, "uid")

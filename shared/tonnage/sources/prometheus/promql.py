@@ -1,8 +1,13 @@
-"""Writing PromQL: queries, what they cover, how one is halved, and users' text made safe."""
+"""Writing PromQL: queries, what they cover, how one is halved, and users' text made safe.
+
+A request that is too much for the server is halved by its query's labels, such as namespace and
+then pod, and by time only where the halves' answers can be merged.
+"""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
+from math import ceil
 from os.path import commonprefix
 from typing import Final, Generic, TypeVar
 
@@ -12,13 +17,12 @@ from msgspec.structs import replace
 from tonnage.model.errors import InvalidInputError
 
 Labels = TypeVar("Labels")
+# A query's text, from its metric's selector and what the request covers.
+QueryText = Callable[[str, "Scope"], str]
 _STRING: Final = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`"""
 _MATCHER: Final = re.compile(rf"\s*([a-zA-Z_]\w*)\s*(=~|!~|!=|=)\s*({_STRING})\s*(?:,|\Z)", re.A)
 _LONGEST_SELECTOR: Final = 2000
 _SHORTEST_SPAN_SECONDS: Final = 300
-
-
-# PART: Writing PromQL: queries, what they cover, and users' text made safe to put in them.
 
 
 class Span(Struct, frozen=True):
@@ -107,6 +111,11 @@ def between(label: str, first: str | None, beyond: str | None) -> tuple[str, ...
     return tuple(f"{label}{test}{quote(_from(bound))}" for test, bound in bounds if bound)
 
 
+def boundary(before: str, after: str) -> str:
+    """The shortest string that sorts after the one and no later than the other."""
+    return after[: len(commonprefix([before, after])) + 1]  # noqa: RUF071
+
+
 def duration(seconds: float) -> str:
     milliseconds = round(seconds * 1000)
     return f"{milliseconds}ms" if milliseconds % 1000 else f"{milliseconds // 1000}s"
@@ -115,6 +124,16 @@ def duration(seconds: float) -> str:
 def lookback(seconds: float) -> str:
     """A range that leaves out its first instant, which Prometheus 2 includes and others do not."""
     return duration(seconds - 0.001)
+
+
+def offset(seconds: float) -> str:
+    return f" offset {duration(seconds)}" if seconds else ""
+
+
+def aligned(span: Span, step: float) -> tuple[Span, float]:
+    """The span moved later onto whole steps, as query front ends want it, and how far it moved."""
+    shift = round(ceil(span.end / step) * step - span.end, 3)
+    return Span(span.start + shift, span.end + shift), shift
 
 
 def _literal(text: str) -> str:
@@ -130,17 +149,13 @@ def _from(bound: str) -> str:
     return pattern
 
 
-# PART: Divides a request that is too much for the server into two that together give the same
-# PART: answer.
-
-
-class Part(Struct, frozen=True):
+class Request(Struct, frozen=True):
     """The series and time that one request covers. A range query has a `step`."""
 
     span: Span
     matchers: tuple[str, ...]
     step: float | None = None
-    # The label values that earlier splits left to this part, in order.
+    # The label values that earlier splits left to this request, in order.
     values: dict[str, Sequence[str]] = {}
 
     @property
@@ -149,10 +164,10 @@ class Part(Struct, frozen=True):
 
 
 def by_label(
-    part: Part, labels: Sequence[str], values_of: Callable[[str], Sequence[str]]
-) -> list[Part]:
+    request: Request, labels: Sequence[str], values_of: Callable[[str], Sequence[str]]
+) -> list[Request]:
     """Halves by the first label that has several values, or nothing."""
-    known = dict(part.values)
+    known = dict(request.values)
     for label in labels:
         if label not in known:
             known[label] = sorted(values_of(label))
@@ -164,23 +179,20 @@ def by_label(
                 (between(label, bound, None), values[middle:]),
             )
             return [
-                replace(part, matchers=(*part.matchers, *matchers), values=known | {label: kept})
+                replace(
+                    request, matchers=(*request.matchers, *matchers), values=known | {label: kept}
+                )
                 for matchers, kept in halves
             ]
     return []
 
 
-def by_time(part: Part) -> list[Part]:
+def by_time(request: Request) -> list[Request]:
     """The earlier and the later half, or nothing. A range query keeps its steps."""
-    unit = part.step or _SHORTEST_SPAN_SECONDS
-    later = part.span.seconds // unit // 2 * unit
+    unit = request.step or _SHORTEST_SPAN_SECONDS
+    later = request.span.seconds // unit // 2 * unit
     if not later:
         return []
-    middle = part.span.end - later
-    spans = Span(part.span.start, middle), Span(middle, part.span.end)
-    return [replace(part, span=span) for span in spans]
-
-
-def boundary(before: str, after: str) -> str:
-    """The shortest string that sorts after the one and no later than the other."""
-    return after[: len(commonprefix([before, after])) + 1]  # noqa: RUF071
+    middle = request.span.end - later
+    spans = Span(request.span.start, middle), Span(middle, request.span.end)
+    return [replace(request, span=span) for span in spans]

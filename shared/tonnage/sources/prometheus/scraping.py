@@ -1,28 +1,25 @@
-"""How cAdvisor is scraped, which decides how its rates are taken."""
+"""How a store is scraped, which decides which series are current and how rates are taken."""
 
-from collections.abc import Callable, Sequence
-from typing import Final
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
+from statistics import fmean, median
+from typing import Final, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tonnage.model.inventory import Node
-from tonnage.model.units import GIB
+from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import POD_NAME, AnyLabels, by
-from tonnage.sources.prometheus.metrics import CPU, MEMORY
-from tonnage.sources.prometheus.promql import Query, Scope, Span, duration, lookback, one_of
-from tonnage.sources.prometheus.timing import RECENT_SECONDS, STEP, scrape_interval
+from tonnage.sources.prometheus.promql import Scope, Span, duration, lookback, one_of
 
-# cAdvisor can be set to give a row for each core, and one core's would pass for the whole.
-ALL_CORES: Final = 'cpu!~"cpu.+"'
-WHOLE_NODE: Final = f'id="/",{ALL_CORES}'
-# The other rows are the sums for a pod or a node, and the pause container.
-CONTAINERS: Final = ('container!=""', 'container!="POD"', 'exported_container!="POD"', ALL_CORES)
-# Past nodes may have been larger than any present one, so only a figure far beyond is impossible.
-_BEYOND_THE_LARGEST_NODE: Final = 50
-_LARGEST_CPU: Final = 4096
-_LARGEST_MEMORY_BYTES: Final = 65_536 * GIB
+Row = TypeVar("Row")
+
+STEP: Final = 300
+# Long enough for two samples of a store that keeps one every quarter of an hour.
+RECENT_SECONDS: Final = 1800
+# Prometheus's default, for a store that has too few samples to measure.
+USUAL_INTERVAL: Final = 60.0
 
 
 class Scraping(Struct, frozen=True, kw_only=True):
@@ -52,43 +49,19 @@ class Scraping(Struct, frozen=True, kw_only=True):
         return f"irate({counter}[{duration(2.5 * self.interval)}]{offset})"
 
 
-class Ceilings(Struct, frozen=True):
-    """The most that a believable figure can be."""
-
-    cpu: float
-    memory_bytes: float
-
-    @property
-    def cpu_of_a_node(self) -> float:
-        """A container's mean above this is worth a closer look."""
-        return self.cpu / _BEYOND_THE_LARGEST_NODE
-
-
-def ceilings(nodes: Sequence[Node]) -> Ceilings:
-    def ceiling(sizes: Sequence[float | None], largest: float) -> float:
-        return min(largest, max(size or largest for size in sizes) * _BEYOND_THE_LARGEST_NODE)
-
-    return Ceilings(
-        ceiling([node.cpu for node in nodes], _LARGEST_CPU),
-        ceiling([node.memory_bytes for node in nodes], _LARGEST_MEMORY_BYTES),
-    )
-
-
-def _probe(name: str, text: Callable[[str], str], metric: str, *matchers: str) -> Query[AnyLabels]:
-    def samples(q: Scope) -> str:
-        return f"{q.metric(metric, *CONTAINERS, *matchers)}[{q.window}]"
-
-    return Query(name, AnyLabels, lambda q: text(samples(q)), POD_NAME)
-
-
-_LENT_NAMES: Final = _probe(
+_LENT_NAMES: Final = replace(
+    metrics.MEMORY_USAGE, matchers=(*metrics.MEMORY_USAGE.matchers, 'exported_container!=""')
+).query(
     "renamed containers",
-    "count by (container) (count_over_time({}))".format,
-    MEMORY,
-    'exported_container!=""',
+    AnyLabels,
+    lambda m, q: f"count by (container) (count_over_time({m}[{q.window}]))",
 )
 # Samples can differ as many times as there are samples only if an earlier one is compared too.
-_REACH: Final = _probe("reach of a rate", "max(changes({0}) - count_over_time({0}))".format, CPU)
+_REACH: Final = metrics.CPU_USAGE.query(
+    "reach of a rate",
+    AnyLabels,
+    lambda m, q: f"max(changes({m}[{q.window}]) - count_over_time({m}[{q.window}]))",
+)
 
 
 def read_scraping(client: PrometheusClient, window: Span, usual_interval: float) -> Scraping:
@@ -105,11 +78,41 @@ def read_scraping(client: PrometheusClient, window: Span, usual_interval: float)
 
 def _interval(client: PrometheusClient, recent: Span) -> float | None:
     """Measured on the raw samples of the pod that has the most."""
-    fullest = f"topk(1, max {by(*POD_NAME)} (count_over_time({{}})))".format
-    for metric in (CPU, MEMORY):
-        if rows := client.instant(_probe("most sampled pod", fullest, metric), recent):
+
+    def fullest(m: str, q: Scope) -> str:
+        return f"topk(1, max {by(*POD_NAME)} (count_over_time({m}[{q.window}])))"
+
+    for metric in (metrics.CPU_USAGE, metrics.MEMORY_USAGE):
+        if rows := client.instant(metric.query("most sampled pod", AnyLabels, fullest), recent):
             pod, _ = max(rows, key=lambda row: row[1])
             matchers = [one_of(label, [value]) for label, value in pod.items()]
-            raw = client.samples(_probe("scrape interval", str, metric), recent, matchers)
+            raw = client.samples(metric.samples("scrape interval", AnyLabels), recent, matchers)
             return scrape_interval(points for _, points in raw)
     return None
+
+
+def scrape_interval(series: Iterable[Sequence[tuple[float, float]]]) -> float | None:
+    """The mean time between samples, outages aside. cAdvisor's own timestamps are uneven."""
+    gaps = [b - a for points in series for (a, _), (b, _) in pairwise(points) if b > a]
+    if not gaps:
+        return None
+    usual = median(gaps)
+    return max(1.0, round(fmean(gap for gap in gaps if gap < 1.9 * usual)))
+
+
+def current(sightings: Sequence[tuple[Row, Hashable, float]], interval: float) -> list[Row]:
+    """Of (row, exporter, last sample), the rows that their exporter's latest scrape still had.
+
+    Without staleness markers a series lingers for five minutes. Remote write delivers a scrape in
+    pieces, though, so where scrapes are frequent a row may miss one.
+    """
+    latest: dict[Hashable, float] = {}
+    for _, exporter, seen in sightings:
+        latest[exporter] = max(seen, latest.get(exporter, seen))
+    slack = min(1.5 * interval, STEP / 2)
+    replaced_before = max(latest.values(), default=0.0) - max(interval, slack)
+    return [
+        row
+        for row, exporter, seen in sightings
+        if latest[exporter] > replaced_before and seen >= latest[exporter] - slack
+    ]

@@ -1,30 +1,26 @@
-"""Divides a large read into shards, and reads one.
+"""Cuts a large read into shards, and puts their parts together again.
 
 A shard is a set of series or a stretch of time. Nothing is joined before all are in, so where the
-cuts fall changes no figure.
+cuts fall changes no figure. Shards are counted from `ClusterInfo`'s series, which are those present
+at the window's end: a window that held many more makes them larger than was meant.
 """
 
-from concurrent.futures import Future
+from collections.abc import Sequence
 from itertools import pairwise
 from math import ceil
-from typing import Any, Final
+from typing import Final, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec.structs import astuple
 
-from tonnage.model.notices import Notice
 from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient
-from tonnage.sources.prometheus.controllers import Settings, read_ownerships, read_settings
-from tonnage.sources.prometheus.labels import POD_NAME, PodRow, both, by
-from tonnage.sources.prometheus.node_usage import Tally, TallyReader
-from tonnage.sources.prometheus.owners import Ownership
-from tonnage.sources.prometheus.pod_facts import PodFacts, read_pod_facts
-from tonnage.sources.prometheus.promql import Query, Span, between, boundary
-from tonnage.sources.prometheus.runs import Run
-from tonnage.sources.prometheus.summed_usage import SummedPeaks, read_summed_peaks
-from tonnage.sources.prometheus.survey import Survey
-from tonnage.sources.prometheus.timing import STEP
-from tonnage.sources.prometheus.usage import UsageReader
+from tonnage.sources.prometheus.cluster_info import ClusterInfo, SeriesCount
+from tonnage.sources.prometheus.pods import read_pod_names
+from tonnage.sources.prometheus.promql import Span, between, boundary
+from tonnage.sources.prometheus.scraping import STEP
+
+Part = TypeVar("Part", bound=Struct)
 
 # A shard passes over this many samples about a dozen times: two minutes at 3 million a second.
 SAMPLES_A_SHARD: Final = 30_000_000
@@ -33,76 +29,71 @@ SERIES_A_SHARD: Final = 40_000
 NODE_POINTS_A_SHARD: Final = 500_000
 # A stretch of time passes once over ReplicaSets and Jobs, of which there can be several to a pod.
 _OWNER_SAMPLES_A_SHARD: Final = 3 * SAMPLES_A_SHARD
-
-_NAMES: Final = Query(
-    "pod names",
-    PodRow,
-    lambda q: f"count {by(*both('pod'))} ({q.metric(metrics.PODS.metric)})",
-    POD_NAME,
-)
+# In a day each pod has about ten series, and each of those is looked at in every step.
+PODS_A_SHARD: Final = 3000
 
 
 class Shard(Struct, frozen=True):
     # The pods whose names sort from the first up to the second. `None` is no bound.
     pods: tuple[str | None, str | None] | None = None
-    # The time for which to read controllers' owners and nodes' usage.
+    # In a snapshot, the time for which to read controllers' owners and nodes' usage.
     stretch: Span | None = None
+    # In a day, whether to read all that is not a pod.
+    has_rest: bool = False
+
+    def matchers(self, series: SeriesCount) -> tuple[str, ...]:
+        """Confine one exporter's series to the shard's pods."""
+        return between(series.pod_label, *self.pods) if self.pods else ()
 
 
-class Part(Struct):
-    """What one shard read."""
-
-    pods: PodFacts = field(default_factory=PodFacts)
-    runs: list[Run] = []
-    peaks: SummedPeaks = field(default_factory=SummedPeaks)
-    ownerships: list[Ownership] = []
-    tallies: list[Tally] = []
-    settings: Settings | None = None
-    warnings: list[Notice] = []
+def snapshot_shards(client: PrometheusClient, cluster: ClusterInfo) -> list[Shard]:
+    series = max(cluster.containers.series, cluster.pods.series)
+    samples = series * cluster.window.seconds / min(cluster.scraping.interval, STEP)
+    count = ceil(max(series / SERIES_A_SHARD, samples / SAMPLES_A_SHARD))
+    stretches = _by_time(cluster)
+    if count <= 1 and len(stretches) == 1:
+        return [Shard((None, None), cluster.window)]
+    return [*stretches, *_by_pod(read_pod_names(client, cluster.moment), count)]
 
 
-def divide(client: PrometheusClient, survey: Survey) -> list[Shard]:
-    window = survey.window
-    series = max(survey.containers.series, survey.pods.series)
-    samples = series * window.seconds / min(survey.scraping.interval, STEP)
-    ranges = ceil(max(series / SERIES_A_SHARD, samples / SAMPLES_A_SHARD))
-    if ranges <= 1 and len(_stretches(survey)) == 1:
-        return [Shard((None, None), window)]
-    names = sorted({row.pod for row, _ in client.instant(_NAMES, survey.moment)})
-    cuts = sorted({len(names) * number // ranges for number in range(1, ranges)} - {0})
+def day_shards(client: PrometheusClient, cluster: ClusterInfo, day: Span) -> list[Shard]:
+    if not (names := read_pod_names(client, day)):
+        raise metrics.PODS.error()
+    samples = cluster.containers.series * cluster.window.seconds / cluster.scraping.interval
+    count = ceil(max(len(names) / PODS_A_SHARD, samples / SAMPLES_A_SHARD))
+    if count == 1:
+        return [Shard((None, None), has_rest=True)]
+    return [Shard(has_rest=True), *_by_pod(names, count)]
+
+
+def _by_pod(names: Sequence[str], count: int) -> list[Shard]:
+    cuts = sorted({len(names) * number // count for number in range(1, count)} - {0})
     bounds = [None, *(boundary(names[cut - 1], names[cut]) for cut in cuts), None]
-    return [
-        *(Shard(stretch=stretch) for stretch in _stretches(survey)),
-        *(Shard(pods=pods) for pods in pairwise(bounds)),
-    ]
+    return [Shard(pods) for pods in pairwise(bounds)]
 
 
-def _stretches(survey: Survey) -> list[Span]:
-    window = survey.window
-    points = len(survey.own_usage) * window.seconds / STEP
-    samples = survey.pods.series * window.seconds / survey.interval
+def _by_time(cluster: ClusterInfo) -> list[Shard]:
+    window = cluster.window
+    points = len(cluster.own_usage) * window.seconds / STEP
+    samples = cluster.pods.series * window.seconds / cluster.interval
     count = ceil(max(1, points / NODE_POINTS_A_SHARD, samples / _OWNER_SAMPLES_A_SHARD))
     steps = int(window.seconds // STEP)
     ends = {window.end - steps * number // count * STEP for number in range(count)}
-    return [Span(start, end) for start, end in pairwise([window.start, *sorted(ends)])]
+    return [Shard(stretch=Span(*pair)) for pair in pairwise([window.start, *sorted(ends)])]
 
 
-def read_shard(client: PrometheusClient, survey: Survey, shard: Shard) -> Part:
-    window, scraping = survey.window, survey.scraping
-    with client.pool() as pool:
-        reads: dict[str, Future[Any]] = {}
-        if shard.pods:
-            containers = between(survey.containers.pod_label, *shard.pods)
-            pods = between(survey.pods.pod_label, *shard.pods)
-            reads["runs"] = pool.submit(UsageReader(client, survey, containers).runs)
-            if len(survey.own_usage) < len(survey.machines):
-                reads["peaks"] = pool.submit(read_summed_peaks, client, survey, containers)
-            reads["pods"] = pool.submit(read_pod_facts, client, window, survey.moment, pods)
-        if stretch := shard.stretch:
-            reads["ownerships"] = pool.submit(read_ownerships, client, stretch)
-            nodes = TallyReader(client, scraping, survey.ceilings, survey.machines, survey.nodes)
-            reads["tallies"] = pool.submit(nodes.read, stretch, survey.own_usage)
-            if stretch.end == window.end:
-                reads["settings"] = pool.submit(read_settings, client, survey.moment)
-        found = {name: read.result() for name, read in reads.items()}
-    return Part(**found, warnings=client.warnings)
+def merged(whole: Part, part: Part) -> Part:
+    """Adds the part's rows to the whole's. What only one shard reads is `None` in the others."""
+    for name, ours, theirs in zip(
+        whole.__struct_fields__, astuple(whole), astuple(part), strict=True
+    ):
+        if ours is None:
+            setattr(whole, name, theirs)
+        elif isinstance(ours, list):
+            ours += theirs
+        elif isinstance(ours, dict):
+            for kind, rows in theirs.items():
+                ours.setdefault(kind, []).extend(rows)
+        elif theirs is not None:
+            merged(ours, theirs)
+    return whole

@@ -1,26 +1,69 @@
 """Reads the nodes and pods that exist at one moment, and their usage over the window before it."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from datetime import datetime
+from functools import reduce
+from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, field, msgpack
+from msgspec.structs import astuple, replace
 
-from tonnage.model.inventory import Inventory
-from tonnage.model.notices import Check
+from tonnage.allocation.rightsizing import LEAST_HISTORY_HOURS
+from tonnage.model.grouping import grouped
+from tonnage.model.inventory import Container, History, Inventory, Node, Resource, Workload
+from tonnage.model.notices import Check, Notice
 from tonnage.model.sources import Source
 from tonnage.model.units import parse_window
 from tonnage.sources.http.connection import Connection
-from tonnage.sources.prometheus.assembly import assemble
+from tonnage.sources.prometheus import gaps
 from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.cluster_info import ClusterInfo, read_cluster_info
+from tonnage.sources.prometheus.node_usage import (
+    OwnUsageReader,
+    SummedPeaks,
+    Tally,
+    peaks_by_node,
+    read_summed_peaks,
+    with_own_usage,
+    with_summed_usage,
+)
+from tonnage.sources.prometheus.nodes import MachineIndex
+from tonnage.sources.prometheus.pods import Pod, PodFacts, read_pod_facts, scheduled_pods
 from tonnage.sources.prometheus.promql import Span
-from tonnage.sources.prometheus.shards import Part, Shard, divide, read_shard
-from tonnage.sources.prometheus.survey import Survey, survey
-from tonnage.sources.reader import Plan
+from tonnage.sources.prometheus.scraping import STEP
+from tonnage.sources.prometheus.shards import Shard, merged, snapshot_shards
+from tonnage.sources.prometheus.usage import Run, UsageReader, rounded, seconds_running
+from tonnage.sources.prometheus.workloads import (
+    Owners,
+    Ownership,
+    Settings,
+    WorkloadKey,
+    read_ownerships,
+    read_settings,
+)
+from tonnage.sources.reader import HOUR, Plan
+
+# A present pod, and its own runs.
+_Measured = tuple[Pod, Sequence[Run]]
 
 
 class _State(Struct):
-    survey: Survey
+    cluster: ClusterInfo = field(name="survey")
     shards: list[Shard]
+
+
+class _Part(Struct):
+    """What one shard read."""
+
+    pods: PodFacts = field(default_factory=PodFacts)
+    runs: list[Run] = []
+    peaks: SummedPeaks = field(default_factory=SummedPeaks)
+    ownerships: list[Ownership] = []
+    tallies: list[Tally] = []
+    settings: Settings | None = None
+    warnings: list[Notice] = []
 
 
 class PrometheusReader:
@@ -37,19 +80,207 @@ class PrometheusReader:
         self._window = Span(end - parse_window(source.window).total_seconds(), end)
 
     def plan(self) -> Plan:
-        found = survey(self._client, self._window)
-        shards = divide(self._client, found)
-        return Plan(len(shards), msgpack.encode(_State(found, shards)))
+        cluster = read_cluster_info(self._client, self._window)
+        shards = snapshot_shards(self._client, cluster)
+        return Plan(len(shards), msgpack.encode(_State(cluster, shards)))
 
     def read(self, plan: Plan, shard: int) -> bytes:
         state = msgpack.decode(plan.state, type=_State)
-        return msgpack.encode(read_shard(self._client, state.survey, state.shards[shard]))
+        return msgpack.encode(_read_shard(self._client, state.cluster, state.shards[shard]))
 
     def assemble(self, plan: Plan, parts: Iterable[bytes]) -> Inventory:
-        state = msgpack.decode(plan.state, type=_State)
-        return assemble(state.survey, (msgpack.decode(part, type=Part) for part in parts))
+        whole = reduce(merged, (msgpack.decode(part, type=_Part) for part in parts), _Part())
+        return _inventory(msgpack.decode(plan.state, type=_State).cluster, whole)
 
     def diagnose(self) -> list[Check]:
         from tonnage.sources.prometheus.doctor import diagnose
 
         return diagnose(self._client, self._window)
+
+
+def _read_shard(client: PrometheusClient, cluster: ClusterInfo, shard: Shard) -> _Part:
+    with client.pool() as pool:
+        reads: dict[str, Future[Any]] = {}
+        if shard.pods:
+            pods, containers = shard.matchers(cluster.pods), shard.matchers(cluster.containers)
+            reads["runs"] = pool.submit(UsageReader(client, cluster, containers).runs)
+            if len(cluster.own_usage) < len(cluster.machines):
+                reads["peaks"] = pool.submit(read_summed_peaks, client, cluster, containers)
+            reads["pods"] = pool.submit(
+                read_pod_facts, client, cluster.window, cluster.moment, pods
+            )
+        if stretch := shard.stretch:
+            reads["ownerships"] = pool.submit(read_ownerships, client, stretch)
+            reads["tallies"] = pool.submit(OwnUsageReader(client, cluster).read, stretch)
+            if stretch.end == cluster.window.end:
+                reads["settings"] = pool.submit(read_settings, client, cluster.moment)
+        found = {name: read.result() for name, read in reads.items()}
+    return _Part(**found, warnings=client.warnings)
+
+
+def _inventory(cluster: ClusterInfo, whole: _Part) -> Inventory:
+    since = {machine.name: machine.since for machine in cluster.machines}
+    scheduled = scheduled_pods(whole.pods, cluster.interval, since)
+    pods = [pod for pod in scheduled if pod.holds_resources and pod.node in since]
+    if not pods:
+        raise gaps.no_pods(
+            exported=bool(whole.pods.sightings),
+            scheduled=bool(scheduled),
+            unfinished=any(pod.holds_resources for pod in scheduled),
+            lacking_phase="is Pending or Running",
+        )
+
+    owners = Owners((row for row, _ in whole.pods.owners), whole.ownerships)
+    settings, index = whole.settings or Settings(), MachineIndex(cluster.machines)
+    named = grouped(whole.runs, lambda run: (run.namespace, run.pod))
+    measured: list[_Measured] = [
+        (pod, _runs_of(pod, named.get(pod.key[:2], ()), owners.uids(*pod.key[:2]), index))
+        for pod in pods
+    ]
+    by_workload = grouped(measured, lambda each: owners.of_pod(each[0].key, each[0].created_by))
+    present = {key: by_workload[key] for key in sorted(by_workload)}
+    positions = {machine.name: position for position, machine in enumerate(cluster.machines)}
+    unscraped = _unscraped_nodes(cluster, measured)
+    inventory = Inventory(
+        origin="prometheus",
+        nodes=_nodes(cluster, whole, measured, index),
+        workloads=_workloads(present, whole, settings, owners, unscraped),
+        placements=[
+            pod.placement(position, positions[pod.node], runs)
+            for position, members in enumerate(present.values())
+            for pod, runs in members
+        ],
+        namespace_labels=dict(sorted(settings.namespace_labels.items())),
+    )
+    found = [*gaps.of_snapshot(inventory, whole.pods, settings, scheduled, owners)]
+    if unscraped and whole.runs:
+        found.append(gaps.unscraped(unscraped, len(cluster.nodes)))
+    return replace(inventory, warnings=sorted({*cluster.warnings, *whole.warnings, *found}))
+
+
+def _runs_of(pod: Pod, namesakes: Sequence[Run], uids: set[str], index: MachineIndex) -> list[Run]:
+    """Of the runs under its name, those that were this pod's. `uids` are all its namesakes'."""
+    uid = pod.key[2]
+    if all(run.uid == uid != "" for run in namesakes):
+        return list(namesakes)
+    certain, unplaced = [], []
+    for run in namesakes:
+        if run.uid != uid and run.uid in uids and uid:
+            continue
+        machine = index.find(run.host)
+        if (uid and run.uid == uid) or (machine and machine.name == pod.node):
+            if not machine or run.spans[-1][1] > machine.since:
+                certain.append(run)
+        elif not (machine or run.host.exported_node or run.host.node):
+            unplaced.append(run)
+    return certain or unplaced
+
+
+def _unscraped_nodes(cluster: ClusterInfo, measured: Sequence[_Measured]) -> set[str]:
+    running = {pod.node for pod, _ in measured if "Running" in pod.phases}
+    scraped = {pod.node for pod, runs in measured if runs}
+    return running - scraped - {machine.name for machine in cluster.machines if machine.is_new}
+
+
+def _nodes(
+    cluster: ClusterInfo, whole: _Part, measured: Sequence[_Measured], index: MachineIndex
+) -> list[Node]:
+    tallies = grouped(whole.tallies, lambda tally: tally.node)
+    if len(tallies) == len(cluster.nodes):
+        measured = []
+    pods = grouped(measured, lambda each: each[0].node)
+    placed = {id(run): pod.node for pod, runs in measured for run in runs}
+
+    def node_of(run: Run) -> str | None:
+        machine = index.find(run.host)
+        return machine.name if machine else placed.get(id(run))
+
+    runs = grouped(whole.runs if measured else (), node_of)
+    peaks = [peaks_by_node(rows, index) for rows in astuple(whole.peaks)]
+    nodes = []
+    for machine, node in zip(cluster.machines, cluster.nodes, strict=True):
+        running = [its for pod, its in pods.get(node.name, ()) if "Running" in pod.phases]
+        if node.name in tallies:
+            node = with_own_usage(node, cluster.own_usage[node.name], tallies[node.name])
+        # A sum that lacks a running pod could make a busy node look idle.
+        elif running and all(running):
+            node = with_summed_usage(node, runs.get(node.name, ()), machine.since, *peaks)
+        nodes.append(node)
+    return nodes
+
+
+def _workloads(
+    present: Mapping[WorkloadKey, Sequence[_Measured]],
+    whole: _Part,
+    settings: Settings,
+    owners: Owners,
+    unscraped: set[str],
+) -> list[Workload]:
+    labels = grouped(settings.workload_labels, lambda each: each[0])
+    autoscaled = grouped(settings.autoscaled, lambda each: owners.root(each[0]))
+    killed = {owners.of_pod(row.key) for row, _ in whole.pods.oom_kills}
+    runs = grouped(whole.runs, lambda run: owners.of_pod((run.namespace, run.pod, run.uid)))
+    workloads = []
+    for key, pods in present.items():
+        # Without owners, an earlier pod's peak or its being killed would go unseen.
+        is_traced = bool(whole.pods.owners) and key in runs
+        # A pod that nothing measures might be the busiest.
+        is_traced &= not any(pod.node in unscraped for pod, _ in pods)
+        resources = [resource for _, resource in autoscaled.get(key, ())]
+        history = _history(pods, runs[key], resources, key in killed) if is_traced else None
+        known = {name: value for _, some in labels.get(key, ()) for name, value in some.items()}
+        workloads.append(Workload(*key, labels=known, history=history))
+    return workloads
+
+
+def _history(
+    pods: Sequence[tuple[Pod, Sequence[Run]]],
+    runs: Sequence[Run],
+    autoscaled: Iterable[Resource],
+    oom_killed: bool,
+) -> History:
+    """`pods` are the present ones with their own runs, and `runs` those of past pods too.
+
+    Each run has its own percentile, so a short, busy run after a restart sets the figure. That can
+    withhold a recommendation, and never lowers one.
+    """
+    seconds = seconds_running(runs)
+    # A container that was added lately has not been seen through a busy hour.
+    enough = min(LEAST_HISTORY_HOURS * HOUR, 0.9 * seconds)
+    requests = defaultdict(list)
+    for pod, its_runs in pods:
+        for name, amounts in (_without_requests(pod, its_runs) | pod.requests.long_running).items():
+            requests[name].append(amounts)
+
+    def container(name: str) -> Container:
+        its = [run for run in runs if run.container == name]
+        its = its if seconds_running(its) >= enough else []
+        return Container(
+            name=name,
+            # Mid-rollout pods differ, and a recommendation must not raise any one's request.
+            cpu_request=min(amounts.get("cpu", 0.0) for amounts in requests[name]),
+            memory_request_bytes=min(amounts.get("memory", 0.0) for amounts in requests[name]),
+            cpu_high=_highest(run.cpu_high for run in its),
+            memory_peak_bytes=_highest(run.memory_peak for run in its),
+            is_sidecar=any(name in pod.requests.sidecars for pod, _ in pods),
+        )
+
+    return History(
+        hours=round(seconds / HOUR, 3),
+        containers=tuple(map(container, sorted(requests))),
+        autoscaled=tuple(sorted(set(autoscaled))),
+        oom_killed=oom_killed,
+        floor_cpu_request=max(pod.requests.floor("cpu") for pod, _ in pods),
+        floor_memory_request_bytes=max(pod.requests.floor("memory") for pod, _ in pods),
+    )
+
+
+def _without_requests(pod: Pod, runs: Sequence[Run]) -> dict[str, dict[str, float]]:
+    """Only its usage shows a container that asks for nothing."""
+    latest = max((run.spans[-1][1] for run in runs), default=0.0)
+    running = {run.container for run in runs if run.spans[-1][1] > latest - STEP}
+    return {name: {} for name in running - pod.requests.inits.keys()}
+
+
+def _highest(values: Iterable[float | None]) -> float | None:
+    return rounded(max((value for value in values if value is not None), default=None), 9)

@@ -1,47 +1,253 @@
-"""Works out every run of every container in the window."""
+"""What every run of every container used in the window.
+
+Each query works on one series at a time and groups only its results: grouping at every five-minute
+step takes Prometheus three times as long. Grouping by `max` makes replicas of a series count once.
+"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from math import inf
-from typing import Final
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from functools import cache
+from math import ceil, fsum, inf
+from operator import attrgetter
+from typing import Any, Final
 
+from msgspec import Struct
+
+from tonnage.model.grouping import grouped
+from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import Points, PrometheusClient
+from tonnage.sources.prometheus.cluster_info import Ceilings, ClusterInfo
 from tonnage.sources.prometheus.labels import Cgroup, Host
-from tonnage.sources.prometheus.lives import Life
-from tonnage.sources.prometheus.metrics import CPU, MEMORY
-from tonnage.sources.prometheus.repair import (
+from tonnage.sources.prometheus.metrics import Metric
+from tonnage.sources.prometheus.promql import (
+    Query,
+    QueryText,
+    Scope,
+    Span,
+    aligned,
+    duration,
+    lookback,
+    offset,
+    one_of,
+)
+from tonnage.sources.prometheus.samples import (
+    ANOTHER_INTERVAL_FROM,
+    Edges,
+    Lifetime,
+    Spans,
     mean_and_high,
     mean_and_peak,
-    read_raw,
+    weighted_mean,
     without_odd_ends,
 )
-from tonnage.sources.prometheus.runs import Run
-from tonnage.sources.prometheus.survey import Survey
-from tonnage.sources.prometheus.timing import STEP
-from tonnage.sources.prometheus.usage_figures import YOUNG_SAMPLES, FigureReader, Figures
+from tonnage.sources.prometheus.scraping import STEP, Scraping
 
+_Values = dict[Cgroup, float]
+
+_CPU: Final = metrics.CPU_USAGE
+_MEMORY: Final = metrics.MEMORY_USAGE
+_BY_CGROUP: Final = _CPU.grouping
+# More than a container has series, or samples in a step, so that one number can carry two.
+_PACKED: Final = 10_000
+# Below this many samples, the time between them is better read than worked out from their number.
+_YOUNG_SAMPLES: Final = 60
+# Each divides a minute, and so any window.
+_BUCKET_COUNTS: Final = (12, 6, 4, 3, 2)
+_LEAST_SAMPLES_A_BUCKET: Final = 20
+# Five minutes each in a week. In longer ones, runs that came in turn would seem to overlap.
+_STEPS_FOR_EDGES: Final = 2016
+_SECONDS_FOR_AN_INTERVAL: Final = 1200
 # A mean this many cores above the 95th percentile is more often a bad sample than a burst.
 _ODD_EXCESS_CORES: Final = 0.25
+# Bad samples, and gaps in containers that have just started, cost one query for this many pods.
+_PODS_A_QUERY: Final = 50
 _POD_UID: Final = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
 
 
+class Run(Struct, array_like=True, gc=False):
+    """One series of one container. A restart or a second exporter makes another: they overlap."""
+
+    namespace: str
+    pod: str
+    container: str
+    # From the cgroup's path. A static pod's is not the uid that the API gives it.
+    uid: str
+    host: Host
+    spans: Spans
+    cpu_mean: float | None
+    cpu_high: float | None
+    memory_mean: float | None
+    memory_peak: float | None
+
+    @property
+    def seconds(self) -> float:
+        return sum([end - start for start, end in self.spans])
+
+
+def mean_usage(
+    runs: Sequence[Run], expected: Collection[str] = (), since: float = 0.0
+) -> tuple[float | None, float | None]:
+    """The CPU and memory of all the containers together, over the time that any of them ran.
+
+    Unknown if one of the `expected` containers has no figure. A run lasts from its first sample to
+    its last, so a container that keeps restarting beside a steady one reads low by a scrape
+    interval for each restart. Runs shorter than a step can seem to overlap, which lowers it more.
+    """
+    if len(runs) == 1 and not since and all(name == runs[0].container for name in expected):
+        return rounded(runs[0].cpu_mean, 9), rounded(runs[0].memory_mean, 0)
+    by_container = grouped(
+        (run for run in runs if run.spans[-1][1] > since),
+        lambda run: (run.namespace, run.pod, run.container),
+    )
+    seconds = seconds_running(runs, since)
+    shares = {
+        key: seconds_running(its, since) / seconds if seconds else 1.0
+        for key, its in by_container.items()
+    }
+
+    def total(figure: Callable[[Run], float | None], digits: int) -> float | None:
+        means = {
+            key: mean
+            for key, its in by_container.items()
+            if (mean := weighted_mean((figure(run), run.seconds) for run in its)) is not None
+        }
+        if not means or set(expected) - {key[2] for key in means}:
+            return None
+        return round(fsum([mean * shares[key] for key, mean in means.items()]), digits)
+
+    return total(attrgetter("cpu_mean"), 9), total(attrgetter("memory_mean"), 0)
+
+
+def seconds_running(runs: Iterable[Run], since: float = 0.0) -> float:
+    """The seconds after `since` that lie in at least one run."""
+    total, reached = 0.0, since
+    for start, end in sorted([span for run in runs for span in run.spans]):
+        if end > reached:
+            total += end - max(start, reached)
+            reached = end
+    return total
+
+
+def rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else round(value, digits)
+
+
+class _Figures(Struct, kw_only=True):
+    lifetimes: dict[Cgroup, Lifetime]
+    edges: dict[Cgroup, Edges]
+    # Those with several series: replicas, or one that took over from another.
+    doubled: set[Cgroup]
+    cpu_resets: set[Cgroup]
+    cpu_high: _Values
+    cpu_increases: _Values
+    cpu_rises: _Values
+    cpu_by_bucket: dict[Cgroup, Points] = {}
+    young_cpu: _Values
+    memory_peaks: _Values
+    memory_means: _Values
+    memory_by_bucket: dict[Cgroup, Points] = {}
+    negative_memory: _Values
+
+
 class UsageReader:
-    def __init__(self, client: PrometheusClient, survey: Survey, matchers: Sequence[str]) -> None:
-        self._client, self._survey, self._matchers = client, survey, matchers
-        self._scraping, self._ceilings = survey.scraping, survey.ceilings
+    def __init__(
+        self, client: PrometheusClient, cluster: ClusterInfo, matchers: Sequence[str]
+    ) -> None:
+        self._client, self._window, self._matchers = client, cluster.window, matchers
+        self._scraping, self._ceilings = cluster.scraping, cluster.ceilings
+        most = cluster.window.seconds / cluster.scraping.interval / _LEAST_SAMPLES_A_BUCKET
+        self._width = cluster.window.seconds / next((n for n in _BUCKET_COUNTS if n <= most), 1)
 
     def runs(self) -> list[Run]:
-        figures = FigureReader(self._client, self._survey, self._matchers).read()
+        figures = self._figures()
         runs = {
             cgroup: self._run(cgroup, life, figures)
-            for cgroup, life in figures.lives.items()
+            for cgroup, life in figures.lifetimes.items()
             if cgroup.exported_container or cgroup.container not in self._scraping.lent_names
         }
         self._repair_cpu(runs, figures)
         self._repair_memory(runs, figures)
         return list(runs.values())
 
-    def _run(self, cgroup: Cgroup, life: Life, figures: Figures) -> Run:
+    def _figures(self) -> _Figures:
+        young = self._window.last(
+            min(self._window.seconds, _YOUNG_SAMPLES * self._scraping.interval)
+        )
+        queries = _over_window(self._scraping, self._ceilings)
+        with self._client.pool() as pool:
+            cpu_edges = pool.submit(self._edges, _CPU)
+            counts = pool.submit(self._buckets, "CPU sample counts", "count_over_time", _CPU)
+            reads: dict[str, Future[Any]] = {
+                name: pool.submit(self._instant, query) for name, query in queries.items()
+            }
+            reads["young_cpu"] = pool.submit(self._instant, _young_cpu(self._scraping), young)
+
+            lifetimes = self._with_own_intervals(counts.result())
+            odd = {key: divmod(n, _PACKED) for key, n in reads.pop("oddities").result().items()}
+            doubled = {cgroup for cgroup, (_, series) in odd.items() if series > 1}
+            if doubled:
+                reads["cpu_by_bucket"] = pool.submit(
+                    self._buckets, "CPU in parts", "increase", _CPU
+                )
+            edges = cpu_edges.result()
+            if without_cpu := reads["memory_peaks"].result().keys() - lifetimes.keys():
+                others = self._buckets("memory sample counts", "count_over_time", _MEMORY)
+                others = {cgroup: others[cgroup] for cgroup in without_cpu & others.keys()}
+                lifetimes, edges = lifetimes | self._lifetimes(others), self._edges(_MEMORY) | edges
+                # Nothing has counted their series.
+                doubled |= others.keys()
+            if doubled:
+                means = "memory in parts", "avg_over_time", _MEMORY
+                reads["memory_by_bucket"] = pool.submit(self._buckets, *means)
+            for cgroup in lifetimes.keys() & edges.keys():
+                lifetimes[cgroup] = lifetimes[cgroup].within(edges[cgroup], self._scraping.interval)
+            return _Figures(
+                lifetimes=lifetimes,
+                edges=edges,
+                doubled=doubled,
+                cpu_resets={cgroup for cgroup, (resets, _) in odd.items() if resets},
+                **{name: read.result() for name, read in reads.items()},
+            )
+
+    def _lifetimes(self, counts: Mapping[Cgroup, Points]) -> dict[Cgroup, Lifetime]:
+        # Containers that were scraped alike, as most are, share the work.
+        shared = cache(lambda found: self._lifetime(found, self._scraping.interval))
+        return {cgroup: shared(tuple(found)) for cgroup, found in counts.items()}
+
+    def _lifetime(self, counts: Iterable[tuple[float, float]], interval: float) -> Lifetime:
+        return Lifetime(dict(counts), self._window, self._width, interval)
+
+    def _with_own_intervals(self, counts: Mapping[Cgroup, Points]) -> dict[Cgroup, Lifetime]:
+        """A second job, or another node's, can scrape less often than the one that was measured.
+
+        A container's own interval can be measured if it ran for a quarter of the window, or for
+        half an hour within the last hour.
+        """
+        lifetimes, step = self._lifetimes(counts), _SECONDS_FOR_AN_INTERVAL
+        if self._scraping.is_sparse:
+            return lifetimes
+        least = ANOTHER_INTERVAL_FROM * self._scraping.interval
+        fullest = self._instant(_fullest_steps(step, least), self._window.last(3 * step))
+        for cgroup in fullest.keys() & lifetimes.keys():
+            if (interval := step / fullest[cgroup]) >= least:
+                lifetimes[cgroup] = self._lifetime(counts[cgroup], interval)
+        return lifetimes
+
+    def _edges(self, metric: Metric) -> dict[Cgroup, Edges]:
+        """A sync's slowest queries: they read every container's samples again."""
+        step = STEP * ceil(self._window.seconds / _STEPS_FOR_EDGES / STEP)
+        span, shift = aligned(self._window, step)
+        sides = [_edge(metric, side, step, shift) for side in ("starts", "ends")]
+        starts, ends = map(dict, self._client.instants(sides, span, self._matchers))
+        found = {}
+        for cgroup in starts.keys() & ends.keys():
+            negated, first_samples = divmod(starts[cgroup], _PACKED)
+            last, last_samples = divmod(ends[cgroup], _PACKED)
+            found[cgroup] = Edges(step, -negated - shift, first_samples, last - shift, last_samples)
+        return found
+
+    def _run(self, cgroup: Cgroup, life: Lifetime, figures: _Figures) -> Run:
         uid = _POD_UID.search(cgroup.id)
         cpu_mean, cpu_high = self._cpu(cgroup, life, figures)
         memory_mean = figures.memory_means.get(cgroup)
@@ -61,7 +267,7 @@ class UsageReader:
         )
 
     def _cpu(
-        self, cgroup: Cgroup, life: Life, figures: Figures
+        self, cgroup: Cgroup, life: Lifetime, figures: _Figures
     ) -> tuple[float | None, float | None]:
         if not life.seconds:
             return None, None
@@ -74,7 +280,7 @@ class UsageReader:
             return mean, max(high, mean or 0.0)
         return mean, high
 
-    def _mean_cpu(self, cgroup: Cgroup, life: Life, figures: Figures) -> float | None:
+    def _mean_cpu(self, cgroup: Cgroup, life: Lifetime, figures: _Figures) -> float | None:
         interval, edges = self._scraping.interval, figures.edges.get(cgroup)
         seconds, rise = life.first_to_last(edges), figures.cpu_rises.get(cgroup)
         mean = rise / seconds if rise is not None and seconds > 0 else None
@@ -84,34 +290,38 @@ class UsageReader:
             high = life.mean_rate(dict(figures.cpu_by_bucket.get(cgroup, ())), edges)
             return high and min(high, max(mean or 0.0, high * (1 - 1 / life.samples)))
         # An old series also looks new after a time without scrapes.
-        if life.seconds <= YOUNG_SAMPLES * interval and cgroup in figures.young_cpu:
+        if life.seconds <= _YOUNG_SAMPLES * interval and cgroup in figures.young_cpu:
             # No rate bridges a longer gap, so such a run is left to its raw samples.
             return figures.young_cpu[cgroup] if seconds < life.seconds + 2 * interval else None
         if not life.fills_window:
             return mean
         increase = figures.cpu_increases.get(cgroup)
-        return increase and increase / self._survey.window.seconds
+        return increase and increase / self._window.seconds
 
-    def _repair_cpu(self, runs: Mapping[Cgroup, Run], figures: Figures) -> None:
+    def _repair_cpu(self, runs: Mapping[Cgroup, Run], figures: _Figures) -> None:
         """A server takes a counter's glitch for a reset, and lets a NaN spoil an increase."""
         doubtful = (runs.keys() & figures.cpu_resets) | {
             cgroup
             for cgroup, run in runs.items()
-            if figures.lives[cgroup].samples > 1 and not self._has_likely_cpu(run)
+            if figures.lifetimes[cgroup].samples > 1 and not self._has_likely_cpu(run)
         }
         for cgroup in doubtful:
             runs[cgroup].cpu_mean = None
-        for cgroup, points in self._raw(CPU, doubtful):
+        for cgroup, points in self._raw(_CPU, doubtful):
             run, sound = runs[cgroup], without_odd_ends(points, self._ceilings.cpu_of_a_node)
             run.cpu_mean, run.cpu_high = mean_and_high(sound, self._ceilings.cpu)
 
     def _has_likely_cpu(self, run: Run) -> bool:
-        """A bad first or last sample looks like no reset, and only raises the mean."""
+        """A bad first or last sample looks like no reset, and only raises the mean.
+
+        So it is left out only if it lifts the mean `_ODD_EXCESS_CORES` above the percentile, and
+        implies more cores than the largest node has.
+        """
         usual = inf if run.cpu_high is None else run.cpu_high + _ODD_EXCESS_CORES
         most = min(usual, self._ceilings.cpu_of_a_node)
         return run.cpu_mean is not None and 0 <= run.cpu_mean <= most
 
-    def _repair_memory(self, runs: Mapping[Cgroup, Run], figures: Figures) -> None:
+    def _repair_memory(self, runs: Mapping[Cgroup, Run], figures: _Figures) -> None:
         ceiling = self._ceilings.memory_bytes
         doubtful = (runs.keys() & figures.negative_memory.keys()) | {
             cgroup
@@ -121,9 +331,116 @@ class UsageReader:
         }
         for cgroup in doubtful:
             runs[cgroup].memory_mean = runs[cgroup].memory_peak = None
-        for cgroup, points in self._raw(MEMORY, doubtful):
+        for cgroup, points in self._raw(_MEMORY, doubtful):
             run = runs[cgroup]
             run.memory_mean, run.memory_peak = mean_and_peak(points, ceiling)
 
-    def _raw(self, metric: str, cgroups: set[Cgroup]) -> Iterable[tuple[Cgroup, Points]]:
-        return read_raw(self._client, metric, cgroups, self._survey.window, self._matchers)
+    def _instant(self, query: Query[Cgroup], span: Span | None = None) -> _Values:
+        return dict(self._client.instant(query, span or self._window, self._matchers))
+
+    def _buckets(self, name: str, function: str, metric: Metric) -> dict[Cgroup, Points]:
+        query = _query(name, metric, lambda m, _: f"{function}({m}[{lookback(self._width)}])")
+        return dict(self._client.range(query, self._window, self._width, self._matchers))
+
+    def _raw(self, metric: Metric, cgroups: set[Cgroup]) -> Iterator[tuple[Cgroup, Points]]:
+        query = metric.samples("doubtful samples", Cgroup)
+        names = {
+            "exported_pod": sorted({each.exported_pod for each in cgroups if each.exported_pod}),
+            "pod": sorted({each.pod for each in cgroups if not each.exported_pod}),
+        }
+        for label, pods in names.items():
+            for first in range(0, len(pods), _PODS_A_QUERY):
+                named = one_of(label, pods[first : first + _PODS_A_QUERY])
+                rows = self._client.samples(query, self._window, [*self._matchers, named])
+                yield from ((cgroup, points) for cgroup, points in rows if cgroup in cgroups)
+
+
+def _query(name: str, metric: Metric, text: QueryText) -> Query[Cgroup]:
+    return metric.query(name, Cgroup, lambda m, q: f"max {_BY_CGROUP} (\n  {text(m, q)}\n)")
+
+
+def _over_window(scraping: Scraping, ceilings: Ceilings) -> dict[str, Query[Cgroup]]:
+    """By the field of `_Figures` that each fills, and `oddities`."""
+    return {
+        "cpu_high": _query(
+            "CPU 95th percentile",
+            _CPU,
+            lambda m, q: f"quantile_over_time(0.95, {scraping.step_rate(m)}[{q.window}:{STEP}s])",
+        ),
+        "oddities": _CPU.query(
+            "CPU resets and doubles",
+            Cgroup,
+            lambda m, q: f"sum {_BY_CGROUP} (resets({m}[{q.window}]) * {_PACKED} + 1) > 1",
+        ),
+        "cpu_increases": _query("CPU increase", _CPU, lambda m, q: f"increase({m}[{q.window}])"),
+        # Where a series begins or ends, `increase` guesses at the work before and after it.
+        "cpu_rises": _CPU.query(
+            "CPU rise",
+            Cgroup,
+            lambda m, q: (
+                f"max {_BY_CGROUP} (max_over_time({m}[{q.window}]))\n"
+                f"- min {_BY_CGROUP} (min_over_time({m}[{q.window}]))"
+            ),
+        ),
+        # An infinite one would be left out of the answer, and so go unrepaired.
+        "memory_peaks": _query(
+            "memory peak",
+            _MEMORY,
+            lambda m, q: (
+                f"clamp_max(max_over_time({m}[{q.window}]), {2 * ceilings.memory_bytes:.0f})"
+            ),
+        ),
+        "memory_means": _query(
+            "memory mean", _MEMORY, lambda m, q: f"avg_over_time({m}[{q.window}])"
+        ),
+        "negative_memory": _query(
+            "negative memory", _MEMORY, lambda m, q: f"min_over_time({m}[{q.window}]) < 0"
+        ),
+    }
+
+
+def _young_cpu(scraping: Scraping) -> Query[Cgroup]:
+    """The mean of series that began in the span, where `increase` would guess too much."""
+
+    def text(m: str, q: Scope) -> str:
+        interval = scraping.interval
+        mean = f"avg_over_time({scraping.latest_rate(m)}[{q.window}:{duration(interval)}])"
+        before = f"count_over_time({m}[{duration(5 * interval)}]{offset(q.span.seconds)})"
+        return f"{mean}\n  unless {before}"
+
+    return _query("CPU of new containers", _CPU, text)
+
+
+def _edge(metric: Metric, side: str, step: float, shift: float) -> Query[Cgroup]:
+    """A series' samples in its outermost step, plus `_PACKED` times that step's end.
+
+    For its start the end is negated. An operator inside a subquery takes longer than all the rest
+    of it, so there is only one.
+    """
+
+    def text(m: str, q: Scope) -> str:
+        samples = f"count_over_time({m}[{lookback(step)}]{offset(shift)})"
+        time = f"time() * {-_PACKED if side == 'starts' else _PACKED}"
+        return f"max_over_time(({samples} + {time})[{q.window}:{duration(step)}])"
+
+    return _query(f"container {side}", metric, text)
+
+
+def _fullest_steps(step: float, sparse_from: float) -> Query[Cgroup]:
+    """The most samples that a series has in a step that it was there before and after.
+
+    An outage can thin every such step, so a series with any five minutes of samples closer than
+    `sparse_from` seconds is left out.
+    """
+
+    def text(m: str, q: Scope) -> str:
+        def count(seconds: float, ago: float) -> str:
+            return f"count_over_time({m}[{lookback(seconds)}]{offset(ago)})"
+
+        def most(counts: str) -> str:
+            return f"max_over_time(({counts})[{q.window}:{STEP}s])"
+
+        whole = f"{count(step, STEP)} and {count(step, STEP + step)} and {count(STEP, 0)}"
+        return f"{most(whole)}\n  unless {most(count(STEP, 0))} > {ceil(STEP / sparse_from)}"
+
+    return _query("containers' own intervals", _CPU, text)

@@ -139,6 +139,13 @@ def test_a_finished_job_counts_only_while_it_was_scheduled_and_unfinished(store)
     assert [w.kind for w in facts.inventory.workloads] == ["CronJob", "StatefulSet"]
 
 
+OUT_OF_TOUCH = Day(lambda cluster: cluster.pod("shop", "lost", "a", SMALL, phase="Unknown"))
+
+
+def test_a_pod_whose_phase_is_unknown_is_unfinished(store):
+    assert costs(OUT_OF_TOUCH.read(store)) == {"db": NODE_DAY / 2, "lost": NODE_DAY / 2}
+
+
 @day(interval=60)
 def brief_jobs(cluster):
     job(cluster, "report-1", 20, 20 + 2 / 60)

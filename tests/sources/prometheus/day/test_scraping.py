@@ -10,7 +10,7 @@ from tests.support.cluster import GIB, Container
 from tests.support.loopback import Reply, serve
 from tests.support.prometheus import running
 from tonnage.model.errors import SourceError
-from tonnage.sources.prometheus import day_shards
+from tonnage.sources.prometheus import shards
 from tonnage.sources.reader import read_day
 
 
@@ -114,7 +114,7 @@ def test_five_minute_scrapes_that_stray_across_a_steps_end_leave_no_gap(store):
 def test_a_day_read_in_shards_by_several_workers_is_the_same_day(store, monkeypatch, oddity):
     scenario = SHOPS[oddity]
     whole = scenario.read(store)
-    monkeypatch.setattr(day_shards, "PODS_A_SHARD", 1)
+    monkeypatch.setattr(shards, "PODS_A_SHARD", 1)
     with reader(store) as history:
         plan = history.plan(scenario.date, scenario.start + timedelta(days=2))
     parts = []

@@ -29,27 +29,32 @@ def oldest_day(client: PrometheusClient, now: datetime) -> date | None:
     """Looks at a twelfth of the past, since some stores bill by the sample, and then closer."""
     present = int(now.timestamp())
     rough = Span(present - FURTHEST_DAYS * DAY, present // (3 * HOUR) * 3 * HOUR)
-    found = _first(client, rough, 3 * HOUR, HOUR / 4)
+    found = _first(client, _nodes(HOUR / 4), rough, 3 * HOUR)
     end = found or present // HOUR * HOUR
-    if first := _first(client, Span(end - 2 * DAY, end), HOUR, HOUR):
+    if first := _first(client, _nodes(HOUR), Span(end - 2 * DAY, end), HOUR):
         return date_of(first - HOUR)
     newest = Span(end, present)
     return date_of(end) if present > end and client.instant(_nodes(present - end), newest) else None
 
 
-def _first(client: PrometheusClient, span: Span, step: float, reach: float) -> float | None:
-    return min(
-        (points[0][0] for _, points in client.range(_nodes(reach), span, step)), default=None
-    )
+def hours_kept(client: PrometheusClient, now: float) -> float:
+    """Looks for nodes at every midnight, and then at every hour of the day before the first."""
+    earliest = now
+    for step, steps in ((DAY, FURTHEST_DAYS), (HOUR, 24)):
+        end = earliest // step * step
+        query = metrics.node_scrapes("retention", "[1h]")
+        earliest = _first(client, query, Span(end - steps * step, end), step) or earliest
+    return (now - earliest) / HOUR
+
+
+def _first(
+    client: PrometheusClient, query: Query[AnyLabels], span: Span, step: float
+) -> float | None:
+    return min((points[0][0] for _, points in client.range(query, span, step)), default=None)
 
 
 def _nodes(reach: float) -> Query[AnyLabels]:
-    before = f"[{duration(reach)}] offset 1ms"
-    return Query(
-        "oldest day",
-        AnyLabels,
-        lambda q: f"max(count_over_time({q.metric(metrics.NODES.metric)}{before}))",
-    )
+    return metrics.node_scrapes("oldest day", f"[{duration(reach)}] offset 1ms")
 
 
 def retention_days(connection: Connection, on_query: Callable[[str, str], None]) -> float | None:

@@ -1,17 +1,29 @@
-"""When a series had samples, worked out from how many there are in each part of the window."""
+"""What one series' samples say: when it lived, and its figures despite a bad sample.
 
-from collections.abc import Mapping
+A lifetime is worked out from how many samples there are in each part of the window. The figures
+that one bad sample spoils on the server are worked out again from the raw samples.
+
+A run's length comes from its samples in its first and last step. Scrapes missed there, or an
+interval unlike today's, misjudge it by up to a step at each end, and its mean CPU in proportion:
+ten minutes that lost two read a quarter high, and eight minutes scraped at twice the usual
+interval read double.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from math import fsum, inf
-from statistics import median_high
+from statistics import fmean, median_high, quantiles
 from typing import Final
 
 from msgspec import Struct
 
+from tonnage.sources.prometheus.client import Points
 from tonnage.sources.prometheus.promql import Span
-from tonnage.sources.prometheus.runs import weighted_mean
-from tonnage.sources.prometheus.timing import Spans
+from tonnage.sources.prometheus.scraping import STEP
 
+Spans = list[tuple[float, float]]
 # By the time at which each bucket ends.
 Buckets = Mapping[float, float]
 
@@ -50,7 +62,7 @@ class Edges(Struct, frozen=True, gc=False):
         )
 
 
-class Life:
+class Lifetime:
     def __init__(
         self, counts: Buckets, window: Span, width: float, interval: float, *, is_sure: bool = False
     ) -> None:
@@ -60,7 +72,7 @@ class Life:
         self.samples = sum(counts.values())
         fullest = max(counts.values())
         whole = [count for count in counts.values() if count >= _WHOLE_FROM * fullest]
-        self.shows_own_interval = shows_own = len(ends) > 2 and len(whole) > 1 and not is_sure
+        shows_own = len(ends) > 2 and len(whole) > 1 and not is_sure
         widest = min(interval, width / max(fullest - 1, 1))
         self._spacing = spacing = width / median_high(whole) if shows_own else widest
 
@@ -76,15 +88,17 @@ class Life:
         # It was there at both ends, whatever was missed between them.
         self.fills_window = not self._is_ragged and ends[-1] - ends[0] + width > window.seconds - 1
 
-    def within(self, edges: Edges, interval: float) -> "Life":
+    def within(self, edges: Edges, interval: float) -> "Lifetime":
         """Counted again, if its samples cannot be as far apart as they were taken to be.
 
         An outage can pass for slower scraping, and a past run may have been scraped more often.
         """
         widest, seen = edges.widest_spacing(self.samples), edges.span(self._spacing)
         is_too_long = self._counted > seen.seconds + edges.step + self._spacing
-        if is_too_long or widest * ANOTHER_INTERVAL_FROM < self._spacing:
-            return Life(
+        # A few minutes of closer samples say nothing of a series that was there throughout.
+        is_denser = not self.fills_window and widest * ANOTHER_INTERVAL_FROM < self._spacing
+        if is_too_long or is_denser:
+            return Lifetime(
                 self._counts, self._window, self._width, min(interval, widest), is_sure=True
             )
         return self
@@ -149,3 +163,65 @@ class Life:
                 start = spans.pop()[0]
             spans.append((start, stop))
         return spans
+
+
+def weighted_mean(values_and_seconds: Iterable[tuple[float | None, float]]) -> float | None:
+    """Of the known values. A single sample lasts no time, and still counts."""
+    known = [(value, seconds or 1.0) for value, seconds in values_and_seconds if value is not None]
+    if not known:
+        return None
+    return fsum([value * seconds for value, seconds in known]) / fsum([s for _, s in known])
+
+
+def mean_and_peak(points: Points, ceiling: float) -> tuple[float | None, float | None]:
+    values = [value for _, value in points if 0 <= value <= ceiling]
+    return (fmean(values), max(values)) if values else (None, None)
+
+
+def mean_and_high(counter: Points, ceiling: float) -> tuple[float | None, float | None]:
+    """The mean rate, and the 95th percentile of the rates in steps."""
+    if not (steps := _rises(counter, ceiling)):
+        return None, None
+    rates = [_rate(rises) for rises in steps.values()]
+    high = quantiles(rates, n=20, method="inclusive")[-1] if len(rates) > 1 else rates[0]
+    return _rate([rise for rises in steps.values() for rise in rises]), high
+
+
+def without_odd_ends(counter: Points, cores: float) -> Points:
+    """Without a first or last sample that only a rate beyond `cores` joins to its neighbour."""
+
+    def is_odd(pair: Points) -> bool:
+        (before, first), (at, second) = pair
+        return second - first > cores * (at - before) > 0
+
+    if len(counter) < 3:
+        return counter
+    return counter[is_odd(counter[:2]) : len(counter) - is_odd(counter[-2:])]
+
+
+def step_rates(counter: Points, ceiling: float) -> Points:
+    return [(end, _rate(rises)) for end, rises in _rises(counter, ceiling).items()]
+
+
+def _rises(counter: Points, ceiling: float) -> dict[float, list[tuple[float, float]]]:
+    """Each rise and its seconds, by the time at which its step ends."""
+    steps = defaultdict(list)
+    for (before, first), (at, second) in pairwise(_without_glitches(counter)):
+        rise = second - first if second >= first else second
+        if at > before and rise <= ceiling * (at - before):
+            steps[(at // STEP + 1) * STEP].append((rise, at - before))
+    return steps
+
+
+def _without_glitches(counter: Points) -> Points:
+    """After a true reset a counter stays low. After a glitch it goes on from where it was."""
+    points = [point for point in counter if point[1] >= 0]
+    kept = points[:1]
+    for (at, value), (_, following) in pairwise(points[1:]):
+        if following < kept[-1][1] or kept[-1][1] <= value <= following:
+            kept.append((at, value))
+    return kept + points[1:][-1:]
+
+
+def _rate(rises: Sequence[tuple[float, float]]) -> float:
+    return fsum(rise for rise, _ in rises) / fsum(seconds for _, seconds in rises)

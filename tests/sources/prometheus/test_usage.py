@@ -1,6 +1,7 @@
 """A mean is of the time that a container ran, whatever was missed or doubled in scraping it."""
 
 import math
+from itertools import pairwise
 
 import pytest
 
@@ -232,3 +233,34 @@ def test_a_past_run_that_was_scraped_more_often_is_not_taken_for_a_longer_one(st
     assert hours == pytest.approx([24, 0.5, 3, 9], rel=0.02)
     rows = once_scraped_more_often.result(store).workloads
     assert [row.cpu_usage for row in rows] == pytest.approx([0.4] * 4, rel=0.02)
+
+
+def scraped_more_often_of_late(cluster):
+    """Every 15 seconds for the last three minutes."""
+
+    def denser(series):
+        added = [
+            (at + (later - at) * part, value + (following - value) * part)
+            for (at, value), (later, following) in pairwise(series.samples[-4:])
+            for part in (0.25, 0.5, 0.75)
+        ]
+        return [series._replace(samples=sorted([*series.samples, *added]))]
+
+    cluster.pod("shop", "db", "a", Container(cpu_used=0.5, memory_used=1))
+    cluster.rewrite(denser)
+
+
+ALONE = scenario(interval=60)(scraped_more_often_of_late)
+
+
+@scenario(interval=60)
+def beside_a_job(cluster):
+    scraped_more_often_of_late(cluster)
+    cluster.pod("shop", "job", "a", Container(cpu_used=1, memory_used=1), life=(9, 5))
+
+
+@pytest.mark.parametrize("cluster", [ALONE, beside_a_job], ids=["alone", "beside a job"])
+def test_closer_samples_of_late_do_not_shorten_a_run_that_fills_the_window(store, cluster):
+    inventory = cluster.inventory(store)
+    assert inventory.workloads[0].history.hours == 24
+    assert inventory.placements[0].cpu_usage == pytest.approx(0.5, rel=0.001)
