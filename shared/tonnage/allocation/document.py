@@ -10,7 +10,7 @@ from tonnage.allocation.node_findings import idle_node_rows, node_findings
 from tonnage.allocation.node_rows import bill_nodes, node_row, roll_up_pools
 from tonnage.allocation.rightsizing import rightsize
 from tonnage.allocation.totals import build_totals, round_total
-from tonnage.allocation.warnings import bounded, gap_warnings, method_warnings
+from tonnage.allocation.warnings import gap_warnings, method_warnings
 from tonnage.allocation.workload_rows import (
     bill_workloads,
     roll_up_namespaces,
@@ -19,6 +19,7 @@ from tonnage.allocation.workload_rows import (
 from tonnage.model.allocation import Policy
 from tonnage.model.findings import Finding
 from tonnage.model.inventory import Inventory
+from tonnage.model.notices import bounded
 from tonnage.model.prices import Market
 from tonnage.model.result import IdleNodeRow, Result, RightsizingRow
 from tonnage.pricing.ladder import Ladder

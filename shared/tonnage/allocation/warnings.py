@@ -1,8 +1,6 @@
 """Warnings about where a method's blind spots touch real money."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from tonnage.allocation.methods import gpu_weight, has_size, workloads_of_unknown_size
@@ -11,11 +9,8 @@ from tonnage.allocation.totals import lacks_billed_pods
 from tonnage.model.allocation import Allocation, Costing, Policy, Share
 from tonnage.model.inventory import Workload
 from tonnage.model.money import format_dollars
-from tonnage.model.notices import Notice, first_few
+from tonnage.model.notices import Notice, first_few, shortened
 
-# Warnings travel with a snapshot's summary, which must stay small whatever the input.
-LONGEST_MESSAGE: Final = 1000
-MOST_OF_ONE_CODE: Final = 10
 _NAMES_SHOWN: Final = 3
 
 
@@ -64,17 +59,6 @@ def gap_warnings(nodes: Sequence[NodeBill], costing: Costing, policy: Policy) ->
             f"GPU requests are missing, so it is unknown whether the GPUs on {where} are in use."
             f"{cost} Add a gpu_request column.",
         )
-
-
-def bounded(warnings: Iterable[Notice]) -> list[Notice]:
-    """Order warnings by code, without repeats, and cut down what is too long or too many."""
-    kept = []
-    for code, group in groupby(sorted(set(warnings)), key=attrgetter("code")):
-        messages = [notice.message for notice in group]
-        if (left_out := len(messages) - MOST_OF_ONE_CODE) > 0:
-            messages[MOST_OF_ONE_CODE:] = [f"And {left_out:,} more of this kind."]
-        kept += [Notice(code, _cut(message, LONGEST_MESSAGE)) for message in messages]
-    return kept
 
 
 def _free_riders(
@@ -155,8 +139,4 @@ def _with_cost(nodes: Sequence[NodeBill]) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return first_few([_cut(name, 100) for name in names], _NAMES_SHOWN)
-
-
-def _cut(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    return first_few([shortened(name, 100) for name in names], _NAMES_SHOWN)

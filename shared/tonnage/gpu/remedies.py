@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from tonnage.gpu.scale_down import KARPENTER_POOL, MIRROR
 from tonnage.gpu.verdicts import Claim, Fault
+from tonnage.model.clouds import CLOUDS
 from tonnage.model.gpu_facts import Machine, Owner, Pod
 from tonnage.model.gpu_report import UNOWNED, Blocker
 
@@ -26,7 +27,6 @@ _AKS_POOL: Final = "kubernetes.azure.com/agentpool"
 POOL_LABELS: Final = (KARPENTER_POOL, _EKS_POOL, _GKE_POOL, _AKS_POOL)
 # No node says what its cluster is called. Not a shell variable, which could name another cluster.
 _CLUSTER: Final = "CLUSTER"
-_AWS: Final = re.compile(r"aws://.*/(i-[0-9a-z]+)")
 _GKE: Final = re.compile(r"gce://([^/]+)/([^/]+)/((gke-[^/]+)-[0-9a-z]{4})")
 _IN_GENERAL: Final = "Request GPUs only where they are used, and stop workloads that sit idle."
 _UNPROVEN: Final = "No command: MIG and AMD gauges have not been checked on real hardware."
@@ -180,7 +180,7 @@ def _removal(machine: Machine) -> list[str] | None:
     node, labels = machine.node, machine.labels
     if KARPENTER_POOL in labels:
         return _words("kubectl delete node {}", node.name)
-    if node.pool and (aws := _AWS.fullmatch(node.provider_id or "")):
+    if node.pool and (aws := CLOUDS["aws"].provider_id.fullmatch(node.provider_id or "")):
         return _words(
             "aws autoscaling terminate-instance-in-auto-scaling-group --instance-id {} "
             "--should-decrement-desired-capacity",

@@ -1,9 +1,15 @@
 """What a user is told beside the figures: a result's warnings, and the checks of `doctor`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from itertools import groupby
+from operator import attrgetter
+from typing import Final, Literal
 
 from msgspec import Struct
+
+# Warnings travel with a snapshot's summary, which must stay small whatever the input.
+LONGEST_MESSAGE: Final = 1000
+MOST_OF_ONE_CODE: Final = 10
 
 
 class Notice(Struct, frozen=True, order=True):
@@ -35,3 +41,18 @@ def listed(names: Iterable[str], most: int = 5, longest: int | None = None) -> s
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def bounded(warnings: Iterable[Notice]) -> list[Notice]:
+    """Order warnings by code, without repeats, and cut down what is too long or too many."""
+    kept = []
+    for code, group in groupby(sorted(set(warnings)), key=attrgetter("code")):
+        messages = [notice.message for notice in group]
+        if (left_out := len(messages) - MOST_OF_ONE_CODE) > 0:
+            messages[MOST_OF_ONE_CODE:] = [f"And {left_out:,} more of this kind."]
+        kept += [Notice(code, shortened(message, LONGEST_MESSAGE)) for message in messages]
+    return kept
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"

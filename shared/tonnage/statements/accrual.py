@@ -10,7 +10,7 @@ from tonnage.allocation.engine import cost_cluster
 from tonnage.allocation.methods import split_by_requests
 from tonnage.allocation.node_rows import bill_nodes
 from tonnage.allocation.totals import round_total
-from tonnage.allocation.warnings import bounded, gap_warnings, method_warnings
+from tonnage.allocation.warnings import gap_warnings, method_warnings
 from tonnage.model.allocation import Costing, OverheadMode, Policy, Share
 from tonnage.model.clouds import Cloud, cloud_of_day
 from tonnage.model.days import (
@@ -26,7 +26,7 @@ from tonnage.model.days import (
     VolumeCharge,
 )
 from tonnage.model.inventory import Inventory, Placement, label_key
-from tonnage.model.notices import Notice
+from tonnage.model.notices import Notice, bounded
 from tonnage.model.prices import Market
 from tonnage.model.units import GIB, HOURS_PER_MONTH
 from tonnage.pricing import cluster_resources as rates

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from tonnage.allocation.warnings import bounded
 from tonnage.model.days import AccruedDay
-from tonnage.model.notices import Notice, counted, listed
+from tonnage.model.notices import Notice, bounded, counted, listed
 from tonnage.model.statement import (
     COST_LEFT_OUT,
     UNPRICED_FIELDS,

@@ -1,17 +1,13 @@
 """Prices, kept as blobs. Each is whole in itself, so a reader never needs two of the same age."""
 
-import gzip
 from datetime import date
 from typing import Final, Generic, TypeVar
-
-import msgspec
-from msgspec import Raw, Struct
 
 from tonnage.model.billing import Readings
 from tonnage.model.clouds import Cloud
 from tonnage.model.price_book import BillRates, Book, EffectivePrice, InstancePrice, Rates
 from tonnage.storage.ports import Blobs
-from tonnage.storage.records import FORMAT, check_format
+from tonnage.storage.records import get_packed, put_packed
 
 T = TypeVar("T")
 
@@ -21,26 +17,15 @@ _ACCOUNTS: Final = "accounts/"
 _SUFFIX: Final = ".json.gz"
 
 
-class _Envelope(Struct):
-    format: int
-    value: Raw
-
-
 class StoredValue(Generic[T]):
     def __init__(self, blobs: Blobs, name: str, kind: type[T]) -> None:
         self._blobs, self._key, self._kind = blobs, f"{_FOLDER}{name}{_SUFFIX}", kind
 
     def get(self) -> T | None:
-        data = self._blobs.get(self._key)
-        if data is None:
-            return None
-        envelope = msgspec.json.decode(gzip.decompress(data), type=_Envelope)
-        check_format(envelope.format, self._key)
-        return msgspec.json.decode(envelope.value, type=self._kind)
+        return get_packed(self._blobs, self._key, self._kind)
 
     def put(self, value: T) -> None:
-        body = msgspec.json.encode({"format": FORMAT, "value": value})
-        self._blobs.put(self._key, gzip.compress(body, 3), "application/gzip")
+        put_packed(self._blobs, self._key, value)
 
     def remove(self) -> None:
         self._blobs.delete(self._key)

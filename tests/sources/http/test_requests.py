@@ -65,10 +65,10 @@ def test_a_token_file_is_read_again_for_each_request(tmp_path):
     with serve(in_turn(Reply())) as server:
         source = Source(type="prometheus", url=server.url)
         with connect(source, allow_loopback=True, token_file=file) as connection:
-            for token in ("one\n", "\ufefftwo\r\n"):
-                file.write_text(token)
+            for token, encoding in (("1\n", "utf-8"), ("2\r\n", "utf-8-sig"), ("3\r\n", "utf-16")):
+                file.write_text(token, encoding)
                 connection.request("GET", "/", {})
-    assert [r.headers["Authorization"] for r in server.requests] == ["Bearer one", "Bearer two"]
+    assert [r.headers["Authorization"] for r in server.requests] == [f"Bearer {n}" for n in "123"]
 
 
 def test_a_token_file_that_cannot_be_used_is_named(tmp_path):

@@ -3,14 +3,11 @@
 Every function imports this module, so each step imports what it needs only when it runs.
 """
 
-from collections.abc import Mapping
-from typing import Final
-
-from tonnage.jobs.engine.attempts import Attempt, StepHandler
+from tonnage.jobs.engine.attempts import Attempt
 from tonnage.jobs.engine.children import keep_waiting, start_children
 from tonnage.jobs.engine.services import Services
 from tonnage.jobs.engine.submit import draft, submit_or_join
-from tonnage.model.jobs import Job, Progress, Step
+from tonnage.model.jobs import Job, Progress
 
 
 def start_refresh(services: Services, idempotency_key: str | None = None) -> Job:
@@ -18,7 +15,7 @@ def start_refresh(services: Services, idempotency_key: str | None = None) -> Job
     return submit_or_join(services, job, "price_refresh", idempotency_key)
 
 
-def _plan(attempt: Attempt) -> Job:
+def plan_prices(attempt: Attempt) -> Job:
     services = attempt.services
     drafts = {
         account.id: draft(services, "account_prices", None, "read_prices")
@@ -28,20 +25,13 @@ def _plan(attempt: Attempt) -> Job:
     return attempt.handed_to("publish_prices", Progress("waiting", 0, len(drafts)))
 
 
-def _read(attempt: Attempt) -> Job:
+def read_prices(attempt: Attempt) -> Job:
     from tonnage.jobs.prices.account import read_account
 
     return read_account(attempt)
 
 
-def _publish(attempt: Attempt) -> Job:
+def publish_prices(attempt: Attempt) -> Job:
     from tonnage.jobs.prices.book import publish_book
 
     return keep_waiting(attempt) or publish_book(attempt)
-
-
-STEPS: Final[Mapping[Step, StepHandler]] = {
-    "plan_prices": StepHandler(_plan),
-    "read_prices": StepHandler(_read),
-    "publish_prices": StepHandler(_publish),
-}

@@ -7,6 +7,7 @@ import msgspec
 
 from tonnage.model.errors import SourceError, TransientError
 from tonnage.render.slack.blocks import Message
+from tonnage.sources.http.retry import retry_after_seconds
 
 _TIMEOUT_SECONDS: Final = 10
 
@@ -24,8 +25,7 @@ def post(response_url: str, message: Message) -> None:
         message_text = f"Slack could not be reached: {type(error).__name__}"
         raise TransientError("slack_unreachable", message_text) from None
     if reply.status_code == 429 or reply.is_server_error:
-        wait = reply.headers.get("Retry-After", "")
-        seconds = int(wait) if wait.isdecimal() else None
+        seconds = retry_after_seconds(reply.headers)
         raise TransientError("slack_unavailable", f"Slack answered {reply.status_code}", seconds)
     if not reply.is_success:
         raise SourceError("slack_refused", f"Slack refused the reply: {reply.text[:100]}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Final
 
-from tonnage.model.notices import counted
+from tonnage.model.notices import counted, shortened
 from tonnage.render.text import printable
 
 Message = dict[str, Any]
@@ -26,7 +26,7 @@ USAGE: Final = {
 
 def escaped(text: str, most: int = _MAX_NAME) -> str:
     """Cut before escaping, so that an entity is never cut in half."""
-    short = text if len(text) <= most else text[: most - 1] + "…"
+    short = shortened(text, most)
     return printable(short).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

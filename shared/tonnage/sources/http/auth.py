@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from tonnage.model.errors import InvalidInputError, SourceError
 from tonnage.model.sources import Credentials, Source
+from tonnage.model.text import saved_text
 from tonnage.model.units import parse_window
 from tonnage.sources.http.addresses import check_cloud_host, check_host, signing_region, source_url
 
@@ -141,7 +142,7 @@ def bearer(token: str) -> dict[str, str]:
 
 def read_token(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = saved_text(path.read_bytes())
     except OSError as error:
         raise InvalidInputError(
             "invalid_credentials", f"the token file {path} cannot be read: {error.strerror}"
