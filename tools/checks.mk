@@ -1,4 +1,4 @@
-# Checks that are too long for `make test`. docs/testing.md says what each one shows.
+# Checks that are too long for `make test`. docs/contributing.md says what each one shows.
 CHECKS := build/checks
 FUZZ_SECONDS ?= 180
 FUZZ_EXAMPLES ?= 50
