@@ -3,15 +3,20 @@ import os
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 from urllib.parse import parse_qsl, unquote
 
 import pytest
+from botocore.credentials import Credentials
+from botocore.exceptions import CredentialRetrievalError
 
 from tests.support.aws_clouds import LINKED_ACCOUNT, aws_account
 from tests.support.google import PROVIDER, SERVICE_ACCOUNT, error, gcp_account, key_file
 from tonnage.clouds.aws.access import AwsAccess
 from tonnage.clouds.gcp.access import GoogleAccess
+from tonnage.clouds.registry import reader_for
 from tonnage.model.errors import SourceError, TransientError
+from tonnage.sources.http.auth import current_aws_keys
 
 
 def test_a_role_is_assumed_again_before_its_keys_expire(cloud):
@@ -153,3 +158,18 @@ def test_a_gcloud_sign_in_works_without_requests_or_the_aws_sdk(google, tmp_path
     subprocess.run([sys.executable, "-c", program], env=os.environ | settings, check=True)
 
     assert google.asked("/container/")[0].headers["x-goog-user-project"] == "q"
+
+
+def test_a_failed_renewal_of_a_sources_keys_does_not_quote_the_helper(cloud):
+    keys = reader_for(aws_account(role_arn=None)).source_credentials
+    assert current_aws_keys(keys).access_key
+    failure = CredentialRetrievalError(provider="custom-process", error_msg="s3cret")
+
+    with (
+        mock.patch.object(Credentials, "get_frozen_credentials", side_effect=failure),
+        pytest.raises(SourceError) as raised,
+    ):
+        current_aws_keys(keys)
+
+    assert raised.value.code == "no_cloud_credentials"
+    assert "s3cret" not in raised.value.message

@@ -129,9 +129,7 @@ class Feeds:
             return _Head(job.at, pages, old.pages)
 
         head = self._records.update(partition(job.cluster_id, "feeds"), feed, _Head, advance)
-        attempts = self._records.partitions(prefix)
-        earlier = [name for name in attempts if (_attempt_in(name, prefix) or 0) < job.attempt]
-        return sorted({pages, *earlier, *displaced} - {head.pages, head.previous})
+        return sorted({pages, *displaced} - {head.pages, head.previous})
 
 
 def _pages(cluster_id: str | None, job_id: str) -> str:

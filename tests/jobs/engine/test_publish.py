@@ -137,13 +137,18 @@ def feed_attempts(portal):
     return [int(name.rpartition("/")[2]) for name in names if "/feeds/" in name]
 
 
-def test_the_feed_pages_of_an_attempt_that_died_are_removed_by_the_next(local, job):
-    with dying_in(local.services.records, "update"):
-        publish_volume(local, job, "first")
-    assert (listed(local), feed_attempts(local)) == ([], [1])
+def test_a_stalled_attempt_never_moves_a_feed_to_pages_that_are_gone(local, job):
+    records, real = local.services.records, local.services.records.update
 
-    publish_volume(local, replace(job, attempt=2), "second")
-    assert (listed(local), feed_attempts(local)) == (["second"], [2])
+    def stalled(*arguments):
+        with mock.patch.object(records, "update", real):
+            publish_volume(local, replace(job, attempt=2), "pv")
+            publish_volume(local, replace(job, id="same-day"), "pv")
+        return real(*arguments)
+
+    with mock.patch.object(records, "update", stalled):
+        publish_volume(local, job, "pv")
+    assert listed(local) == ["pv"]
 
 
 @pytest.mark.parametrize("newer", ["attempt", "job"])

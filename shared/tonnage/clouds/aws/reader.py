@@ -52,7 +52,7 @@ class AwsReader(CloudReader):
         return cloudwatch.node_usage(self._access, nodes, window)
 
     def source_credentials(self) -> Credentials:
-        return self._access.credentials()
+        return self._credentials
 
     def kube_token(self, cluster: FoundCluster) -> str:
         from tonnage.sources.http.auth import current_aws_keys
@@ -160,6 +160,11 @@ class AwsReader(CloudReader):
         # Otherwise the caller's instances and commitments would be counted as this account's.
         message = f"the credentials are those of {caller}; link the account through its own role"
         return None if caller == self.account.id else SourceError("wrong_account", message)
+
+    @cached_property
+    def _credentials(self) -> Credentials:
+        """Kept, so that a renewal fails where it is used, which never quotes a helper's output."""
+        return self._access.credentials()
 
     @cached_property
     def _access(self) -> AwsAccess:

@@ -66,8 +66,8 @@ def tidy_outputs(services: Services, manifests: Manifests[M], job: Job) -> None:
 def publish_feed(services: Services, job: Job, feed: str, write: Callable[[str], None]) -> None:
     """Replace a feed with the pages that `write` stores in the partition that it is given.
 
-    A feed is a by-product, so a deleted cluster fails nothing. What an attempt leaves is removed by
-    the next to get this far; if none does, it stays until its cluster is purged.
+    A feed is a by-product, so a deleted cluster fails nothing. The pages of an attempt that died
+    stay until their cluster is purged: one that has only stalled could yet move the head to them.
     """
     write(pages := services.feeds.pages_of(job, feed))
     is_deleted = job.cluster_id and not services.clusters.find(job.cluster_id)
