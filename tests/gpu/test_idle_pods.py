@@ -255,6 +255,7 @@ REQUESTS_ONLY = container() | {"resources": {"requests": {"nvidia.com/gpu": "1"}
             ("init_is_larger", 2, asking([container(gpus=1)], [container("init", gpus=2)])),
             ("sidecar_adds", 2, asking([container(gpus=1)], [SIDECAR])),
             ("init_after_sidecar", 3, asking([container()], [SIDECAR, container("i", gpus=2)])),
+            ("init_before_sidecar", 2, asking([container()], [container("i", gpus=2), SIDECAR])),
         ]
     }
 )

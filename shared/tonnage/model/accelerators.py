@@ -14,7 +14,7 @@ class Accelerator(NamedTuple):
     unit: Literal["card", "time_slice", "partition"] = "card"
     # Whether the GPU scan knows its vendor's exporter.
     is_measured: bool = True
-    # Whether what the scan reads from that exporter has been checked on real hardware.
+    # False where too little is known of its gauges for high confidence, or for a command.
     is_proven: bool = True
     # Whether allocation counts its units as GPUs.
     is_allocated: bool = False

@@ -48,10 +48,10 @@ from tonnage.sources.kubernetes.objects import (
     amount_of,
 )
 from tonnage.sources.kubernetes.owners import Link, Owners
+from tonnage.sources.kubernetes.requests import FINISHED_PHASES
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.promql import Span
 
-_FINISHED: Final = ("Succeeded", "Failed")
 _NODE_LABELS: Final = (HOSTNAME_LABEL, *POOL_LABELS)
 _LONGEST_REASON: Final = 300
 
@@ -101,9 +101,9 @@ def _read_cluster(reader: BestEffortReader, facts: GpuFacts) -> list[PodObject]:
     """Add the machines, their pods and what keeps them. Returns every unfinished pod."""
     now = facts.at.timestamp()
     machines = read_machines(reader, now)
-    unfinished = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in _FINISHED)}
+    unfinished = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in FINISHED_PHASES)}
     sources = reader.kube.list(PODS, PodObject, params=unfinished)
-    sources = [each for each in sources if each.status.phase not in _FINISHED]
+    sources = [each for each in sources if each.status.phase not in FINISHED_PHASES]
     claims, budgets = Claims(reader, sources), DisruptionBudgets(reader)
 
     names = {machine.node.name for machine in machines if has_gpus(machine)}

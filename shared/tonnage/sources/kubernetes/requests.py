@@ -12,6 +12,8 @@ from tonnage.model.inventory import label_key
 GPUS: Final = tuple(map(label_key, ALLOCATED_RESOURCES))
 # The dots match both kube-state-metrics' `nvidia_com_gpu` and the scheduler's `nvidia.com/gpu`.
 RESOURCES: Final = f'resource=~"cpu|memory|pods|{"|".join(GPUS).replace("_", ".")}"'
+# A pod in any other phase holds its requests, once it has a node.
+FINISHED_PHASES: Final = ("Succeeded", "Failed")
 
 Amounts = dict[str, float]
 

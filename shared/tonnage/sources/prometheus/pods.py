@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tonnage.model.grouping import grouped
 from tonnage.model.inventory import Placement
-from tonnage.sources.kubernetes.requests import GPUS, Requests, record
+from tonnage.sources.kubernetes.requests import FINISHED_PHASES, GPUS, Requests, record
 from tonnage.sources.prometheus import metrics
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.labels import (
@@ -50,7 +50,6 @@ from tonnage.sources.prometheus.workloads import Owner, controller
 _Values = list[tuple[PodRow, float]]
 _Joined = Iterator[tuple["Pod", PodRow, float]]
 
-_FINISHED: Final = ("Succeeded", "Failed")
 # What decides a pod's cost, by the field of `PodFacts` that each fills. A snapshot reads the latest
 # of each and a day its timeline. Of the first the value matters, and of the second the labels.
 _AMOUNTS: Final = {
@@ -73,13 +72,15 @@ _PRESENT: Final = {
     **{field: metric.over_time("last", PodRow) for field, metric in _SPEC.items()},
 }
 _ENDED: Final = replace(
-    metrics.PHASES, title="finished pods", matchers=(one_of("phase", _FINISHED),)
+    metrics.PHASES, title="finished pods", matchers=(one_of("phase", FINISHED_PHASES),)
 ).over_time("max", PodRow, " > 0")
 _TIMELINES: Final = {
     "info": existence(metrics.PODS, is_timed=True),
     "unfinished": Timeline(
         replace(
-            metrics.PHASES, title="unfinished pods", matchers=(f'phase!~"{"|".join(_FINISHED)}"',)
+            metrics.PHASES,
+            title="unfinished pods",
+            matchers=(f'phase!~"{"|".join(FINISHED_PHASES)}"',),
         ),
         lambda m: f"max {by(*POD)} (sum without (phase) (sum_over_time({m}) > 0))",
         is_timed=True,
@@ -124,7 +125,7 @@ class Pod(Struct):
     @property
     def holds_resources(self) -> bool:
         """Exporters can disagree for a moment, and a pod that has finished never starts again."""
-        return bool(self.phases) and self.phases.isdisjoint(_FINISHED)
+        return bool(self.phases) and self.phases.isdisjoint(FINISHED_PHASES)
 
     def placement(self, workload: int, node: int, runs: Sequence[Run]) -> Placement:
         cpu, memory = mean_usage(runs, self.requests.long_running)
